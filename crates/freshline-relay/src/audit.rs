@@ -20,8 +20,9 @@ use serde_json::{Map, Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::http::Http;
-use crate::relay::Subscriber;
-use crate::request::{Message, shared_headers};
+use crate::message::Message;
+use crate::request::shared_headers;
+use crate::subscriber::Subscriber;
 use crate::turn::{FETCH, in_time};
 
 const FIRST_AUDIT: Duration = Duration::from_secs(60);
@@ -36,6 +37,14 @@ const MOST_FETCHES: usize = 20;
 type Key = Map<String, Value>;
 
 /// What an audit found at one subscriber.
+///
+/// ```no_run
+/// # async fn example(admin: freshline::Admin) -> freshline::Result<()> {
+/// for audit in admin.relay()?.audit(100).await {
+///     println!("{}: {} of {} rows have drifted", audit.subscriber, audit.drift.len(), audit.checked);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SubscriberAudit {
@@ -54,6 +63,14 @@ pub struct SubscriberAudit {
 }
 
 /// A row that a subscriber holds wrongly, although it has acknowledged every change.
+///
+/// ```no_run
+/// # async fn example(admin: freshline::Admin) -> freshline::Result<()> {
+/// for drift in admin.relay()?.audit(100).await.into_iter().flat_map(|audit| audit.drift) {
+///     println!("{} {:?} is at {:?}, and held at {:?}", drift.table, drift.key, drift.source, drift.held);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Drift {

@@ -12,8 +12,8 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::address::{parse_url, split_nats};
 use crate::nats::{NO_STREAM, connect};
-use crate::request::{parse_url, split_nats};
 
 /// The wait before a message that could not be applied comes again, and before subscribing again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -24,6 +24,13 @@ const MESSAGES_AT_ONCE: usize = 8;
 /// A durable JetStream consumer of events, such as those that another service's relay publishes.
 ///
 /// Processes that give the same name share the work, and go on from where that name left off.
+///
+/// ```no_run
+/// # async fn example(node: freshline::Freshline, shutdown: impl Future<Output = ()>) -> freshline::Result<()> {
+/// let consumer = freshline::relay::Consumer::connect("nats://127.0.0.1:4222/changes.>", "billing").await?;
+/// node.consume(&consumer, shutdown).await;
+/// # Ok(()) }
+/// ```
 pub struct Consumer {
     context: Context,
     subject: String,
@@ -34,6 +41,13 @@ pub struct Consumer {
 }
 
 /// What a [`Consumer`] has done since it connected.
+///
+/// ```no_run
+/// # fn example(consumer: &freshline::relay::Consumer) {
+/// let freshline::relay::Counts { applied, malformed, .. } = consumer.counts();
+/// println!("{applied} events were applied, and {malformed} skipped");
+/// # }
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
@@ -48,6 +62,13 @@ pub struct Counts {
 impl Consumer {
     /// Connects to `url`, which is `nats://host/subject` and may have wildcards, and creates the consumer
     /// `name` on the stream that holds the subject.
+    ///
+    /// ```no_run
+    /// # async fn example() -> freshline::Result<()> {
+    /// let url = "tls://billing:secret@nats.internal/changes.notes";
+    /// let consumer = freshline::relay::Consumer::connect(url, "billing").await?;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -79,6 +100,13 @@ impl Consumer {
     ///
     /// A message is acknowledged once all its events are applied. An event that cannot be read, or for which
     /// `apply` returns [`Error::Input`], is counted and skipped. After any other error the message comes again.
+    ///
+    /// ```no_run
+    /// # async fn example(consumer: freshline::relay::Consumer, shutdown: impl Future<Output = ()>) {
+    /// let print = async |event: freshline::Event| Ok(println!("{} changed", event.table));
+    /// consumer.run(print, shutdown).await;
+    /// # }
+    /// ```
     pub async fn run<T, F>(&self, apply: impl Fn(Event) -> F, shutdown: impl Future<Output = ()>)
     where
         F: Future<Output = Result<T>>,
@@ -94,6 +122,14 @@ impl Consumer {
     }
 
     /// The counts so far.
+    ///
+    /// ```no_run
+    /// # fn example(consumer: &freshline::relay::Consumer) {
+    /// if consumer.counts().malformed > 0 {
+    ///     eprintln!("a publisher sends something other than events");
+    /// }
+    /// # }
+    /// ```
     pub fn counts(&self) -> Counts {
         let [applied, malformed, failed] =
             [&self.applied, &self.malformed, &self.failed].map(|n| n.load(Relaxed));

@@ -10,7 +10,7 @@ use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Response, redirect};
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::request::Message;
+use crate::message::Message;
 use crate::signature::{SIGNATURE_HEADER, sign};
 use crate::sink::{Failure, Sink};
 

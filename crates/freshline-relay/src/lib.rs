@@ -5,10 +5,12 @@
 //!
 //! Applications reach this crate through `freshline`, with its `relay` or `nats` feature.
 
+mod address;
 mod audit;
 #[cfg(feature = "nats")]
 mod consumer;
 mod http;
+mod message;
 #[cfg(feature = "nats")]
 mod nats;
 mod pace;
@@ -16,6 +18,7 @@ mod relay;
 mod request;
 mod signature;
 mod sink;
+mod subscriber;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -11,7 +11,8 @@ use percent_encoding::percent_decode_str;
 use tokio::sync::Mutex;
 use url::Url;
 
-use crate::request::{Message, parse_url};
+use crate::address::parse_url;
+use crate::message::Message;
 use crate::sink::{Failure, Sink};
 
 pub(crate) const NO_STREAM: &str =

@@ -4,69 +4,28 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshline_core::backend::{KeyedTable, Log, Outbox, Subscription};
+use freshline_core::backend::{Log, Outbox};
 use freshline_core::{Error, Result, SubscriberConfig};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::audit::{self, SubscriberAudit};
-use crate::request::{Requests, parse_url};
-use crate::sink::{self, Sink};
+use crate::subscriber::Subscriber;
 use crate::turn;
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A subscriber whose settings have been checked.
-pub(crate) struct Subscriber {
-    pub(crate) config: SubscriberConfig,
-    pub(crate) subscription: Subscription,
-    pub(crate) requests: Requests,
-    pub(crate) sink: Box<dyn Sink>,
-}
-
-impl Subscriber {
-    pub(crate) fn new(name: &str, config: SubscriberConfig) -> Result<Self> {
-        config.validate(name)?;
-        let refuse = |fault: String| Error::Config(format!("subscriber {name:?}: {fault}"));
-        if let Some(url) = &config.verify_url {
-            parse_url(url.trim()).map_err(|fault| refuse(format!("`verify_url` {fault}")))?;
-        }
-        let requests = Requests::new(&config).map_err(refuse)?;
-        let has_own_tag = config.tables.iter().any(|table| table.starts_with('@'));
-        if has_own_tag && requests.columns().any(|column| !column.eq_ignore_ascii_case("value")) {
-            return Err(refuse("the key of an `@` tag has one column: write {{key.value}}".into()));
-        }
-        Ok(Self {
-            requests,
-            sink: sink::open(&config).map_err(refuse)?,
-            subscription: config.subscription(name),
-            config,
-        })
-    }
-
-    /// Checks what depends on the table's key.
-    fn fits(&self, table: &dyn KeyedTable) -> Result<()> {
-        let (name, key) = (table.name(), table.key());
-        let is_missing = |column: &&str| !key.iter().any(|it| it.eq_ignore_ascii_case(column));
-        let fault = if let Some(column) = self.requests.columns().find(is_missing) {
-            format!(
-                "{{{{key.{column}}}}} is not in the key of {name}, which is {key:?}: correct it, or set `by`"
-            )
-        } else if key.is_empty() {
-            format!("{name} has no primary key, so `verify_url` cannot name its rows: remove `verify_url`")
-        } else {
-            return Ok(());
-        };
-        Err(Error::Config(format!("subscriber {:?}: {fault}", self.name())))
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.subscription.name
-    }
-}
-
 /// Checks a subscriber's settings, URLs and templates, and connects to nothing.
+///
+/// ```
+/// use freshline::SubscriberConfig;
+///
+/// let url = "https://search.example.com/{{tabel}}".into();
+/// let search = SubscriberConfig { url, tables: vec!["notes".into()], ..Default::default() };
+/// let error = freshline::relay::check("search", &search).unwrap_err();
+/// assert!(error.to_string().contains("unknown placeholder"));
+/// ```
 ///
 /// # Errors
 ///
@@ -78,6 +37,15 @@ pub fn check(name: &str, config: &SubscriberConfig) -> Result<()> {
 /// Delivers an outbox to its subscribers.
 ///
 /// Any number of relays may run on one database. Each subscriber is served by one of them at a time.
+///
+/// ```
+#[doc = include_str!("example.txt")]
+/// # let shutdown = async {};
+/// admin.install().await?;
+/// let relay: freshline::relay::Relay = admin.relay()?;
+/// relay.run(shutdown).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Relay {
     pub(crate) outbox: Arc<dyn Outbox>,
@@ -92,6 +60,7 @@ impl Relay {
     /// # Errors
     ///
     /// Those of [`check`].
+    #[doc(hidden)]
     pub fn new(
         outbox: Arc<dyn Outbox>,
         subscribers: impl IntoIterator<Item = (String, SubscriberConfig)>,
@@ -108,18 +77,34 @@ impl Relay {
 
     /// Also prunes `log` while it runs, as nodes do. A service that has only subscribers has no node for that.
     #[must_use]
+    #[doc(hidden)]
     pub fn pruning(self, log: Arc<dyn Log>) -> Self {
         Self { log: Some(log), ..self }
     }
 
     /// How long this relay's subscribers wait for another relay if this one dies. By default 5 s, and at
     /// least 100 ms. The relay renews its claim three times in that span.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let relay = admin.relay()?.take_over_after(std::time::Duration::from_secs(2));
+    /// # Ok(()) }
+    /// ```
     #[must_use]
     pub fn take_over_after(self, hold: Duration) -> Self {
         Self { hold: hold.clamp(Duration::from_millis(100), Duration::from_secs(3600)), ..self }
     }
 
     /// Checks every subscriber against the database. [`Relay::run`] begins with this.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let relay = admin.relay()?;
+    /// assert!(relay.verify().await.is_err());
+    /// admin.install().await?;
+    /// relay.verify().await?;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -139,12 +124,30 @@ impl Relay {
     /// table, and compares them with the source. A row that has drifted is sent to its subscriber again.
     ///
     /// It needs no running relay, and never changes the source.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: freshline::Admin) -> freshline::Result<()> {
+    /// let audits = admin.relay()?.audit(100).await;
+    /// let is_clean = audits.iter().all(|audit| audit.error.is_none() && audit.drift.is_empty());
+    /// # Ok(()) }
+    /// ```
     pub async fn audit(&self, sample: usize) -> Vec<SubscriberAudit> {
         let audited = self.subscribers.iter().filter(|subscriber| subscriber.config.verify_url.is_some());
         join_all(audited.map(|subscriber| audit::once(&self.outbox, subscriber, sample))).await
     }
 
     /// Delivers until `shutdown` completes, then hands its subscribers over. Dropping the future stops it too.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// # admin.install().await?;
+    /// let (stop, stopped) = tokio::sync::oneshot::channel();
+    /// let relay = admin.relay()?;
+    /// let running = tokio::spawn(async move { relay.run(async { stopped.await.unwrap_or(()) }).await });
+    /// stop.send(()).ok();
+    /// running.await??;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

@@ -8,39 +8,10 @@ use reqwest::Method;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde::Serialize;
 use serde::de::IgnoredAny;
-use url::Url;
 
+use crate::address::{parse_url, split_nats, target};
+use crate::message::Message;
 use crate::template::{Field, Place, Template, Values};
-
-/// Common servers refuse a longer request line or header, and would do so on every retry.
-const LINE_BYTES: usize = 8000;
-/// NATS closes the connection on a control line of 4 KiB.
-const SUBJECT_BYTES: usize = 2000;
-/// Half of what nginx and NATS take by default.
-const BODY_BYTES: usize = 512 * 1024;
-
-/// One HTTP request, or one NATS message. It may hold secrets, so it has no `Debug`.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Message {
-    pub(crate) method: Method,
-    /// The URL, or the subject.
-    pub(crate) target: String,
-    pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
-    pub(crate) body: Bytes,
-}
-
-impl Message {
-    pub(crate) fn bytes(&self) -> usize {
-        let headers: usize = self.headers.iter().map(|(_, value)| value.len()).sum();
-        size_of::<Self>() + self.target.len() + headers + self.body.len()
-    }
-
-    fn fits(&self) -> bool {
-        self.target.len() <= if self.target.contains("://") { LINE_BYTES } else { SUBJECT_BYTES }
-            && self.headers.iter().all(|(_, value)| value.len() <= LINE_BYTES)
-            && self.body.len() <= BODY_BYTES
-    }
-}
 
 #[derive(Serialize)]
 struct Envelope<'a> {
@@ -51,42 +22,6 @@ enum Body {
     Empty,
     Events,
     Filled(Template),
-}
-
-/// Splits `nats://host/subject`. Any other scheme gives `None`.
-pub(crate) fn split_nats(url: &str) -> Option<(&str, &str)> {
-    let (scheme, rest) = url.split_once("://")?;
-    let subject = rest.find('/').map_or(url.len(), |slash| url.len() - rest.len() + slash);
-    let (server, subject) = url.split_at(subject);
-    let is_nats = ["nats", "tls"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
-    is_nats.then(|| (server, subject.strip_prefix('/').unwrap_or(subject)))
-}
-
-/// The error never repeats the URL, which may hold a secret.
-pub(crate) fn parse_url(url: &str) -> Result<Url, String> {
-    let url = Url::parse(url).map_err(|cause| format!("is not a URL ({cause})"))?;
-    if url.has_host() { Ok(url) } else { Err("has no host".into()) }
-}
-
-fn target(url: &str) -> Result<Template, String> {
-    let (scheme, rest) = url.split_once("://").ok_or("has no scheme, such as http://")?;
-    if rest.split(['/', '?']).next().is_some_and(|host| host.is_empty() || host.contains('{')) {
-        return Err("must name its host, with no placeholder in it".into());
-    }
-    if url.contains(['#', '\\']) || url.contains(char::is_whitespace) && !url.contains("{{") {
-        return Err("has a `#`, a `\\` or a space: percent-encode it".into());
-    }
-    // `{id}` would be sent as it is, and a purge API would gladly acknowledge it.
-    if url.replace("{{", "").contains('{') {
-        return Err("has a single `{`: write a placeholder with two braces, or percent-encode it".into());
-    }
-    match split_nats(url) {
-        Some((server, subject)) => parse_url(server).and_then(|_| Template::parse(subject, Place::Subject)),
-        None if ["http", "https"].contains(&scheme.to_lowercase().as_str()) => {
-            Template::parse(url, Place::Url)
-        }
-        None => Err("must start with http://, https://, nats:// or tls://".into()),
-    }
 }
 
 struct Request {

@@ -9,6 +9,11 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 /// The header that carries `t=SECONDS,v1=BASE64`: the HMAC-SHA256 of `SECONDS.BODY` under the `secret`.
+///
+/// ```
+/// # let headers = reqwest::header::HeaderMap::new();
+/// let signature = headers.get(freshline::relay::SIGNATURE_HEADER).and_then(|value| value.to_str().ok());
+/// ```
 pub const SIGNATURE_HEADER: &str = "Freshline-Signature";
 
 /// How far a signature's time may be from the receiver's clock.
@@ -29,6 +34,15 @@ pub(crate) fn sign(secret: &str, now: SystemTime, body: &[u8]) -> String {
 }
 
 /// Checks that `header`, the value of [`SIGNATURE_HEADER`], signs `body` and is at most five minutes old.
+///
+/// ```
+/// use freshline::relay::verify_signature;
+///
+/// // This signature is right, but from 1970: the request is a replay.
+/// let header = "t=1000,v1=wy3kI0HeznmhURyef3Sic0ES7c/PSJQ8l2+vBwRwZds=";
+/// let error = verify_signature("key", header, b"{}").unwrap_err();
+/// assert!(error.to_string().contains("five minutes"));
+/// ```
 ///
 /// # Errors
 ///

@@ -5,8 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use freshline_core::SubscriberConfig;
 
+use crate::address::split_nats;
 use crate::http::Http;
-use crate::request::{Message, split_nats};
+use crate::message::Message;
 
 #[async_trait]
 pub(crate) trait Sink: Send + Sync {

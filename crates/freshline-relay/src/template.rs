@@ -84,7 +84,7 @@ impl Field {
 }
 
 /// What one request is about.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Values<'a> {
     pub(crate) events: &'a [Event],
     pub(crate) tags: &'a [TagId],

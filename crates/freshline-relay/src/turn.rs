@@ -15,15 +15,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshline_core::backend::{Cursor, Outbox};
-use freshline_core::{Error, Rate, Result, SubscriberConfig};
-use futures_util::future::join_all;
+use freshline_core::{Error, Result, SubscriberConfig};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::audit;
+use crate::message::Message;
 use crate::pace::Pace;
-use crate::relay::{Relay, Subscriber};
-use crate::request::Message;
+use crate::relay::Relay;
+use crate::subscriber::Subscriber;
 use crate::window::{Parcel, Window};
 
 /// The changes in one fetch.
@@ -52,56 +52,6 @@ pub(crate) async fn serve(relay: Relay, subscriber: Arc<Subscriber>, mut stopped
             () = turn.run(&mut pace) => tracing::info!(subscriber = name, "no longer serving"),
             () = stopped() => return drop(timeout(PARTING, turn.part()).await),
         }
-    }
-}
-
-impl Subscriber {
-    pub(crate) fn pace(&self) -> Pace {
-        Pace::new(self.config.rate_limit.map_or(Duration::ZERO, Rate::spacing), Instant::now())
-    }
-
-    /// Sends until the receiver has acknowledged every message. It returns those whose successful attempt
-    /// began before `settled`.
-    pub(crate) async fn deliver(
-        &self,
-        outbox: &Arc<dyn Outbox>,
-        messages: Vec<Message>,
-        pace: &mut Pace,
-        settled: Option<Instant>,
-    ) -> Vec<Message> {
-        let mut waiting = VecDeque::from(messages);
-        let mut early = Vec::new();
-        while !waiting.is_empty() {
-            pace.wait().await;
-            let began = Instant::now();
-            pace.started(began);
-            let wave: Vec<Message> = waiting.drain(..pace.width().min(waiting.len())).collect();
-            let answers = join_all(wave.iter().map(|message| self.sink.send(message))).await;
-            let mut failures = Vec::new();
-            for (message, answer) in wave.into_iter().zip(answers) {
-                match answer {
-                    Ok(()) => early.extend(settled.is_some_and(|settled| began < settled).then_some(message)),
-                    Err(failure) => {
-                        failures.push(failure);
-                        waiting.push_back(message);
-                    }
-                }
-            }
-            match failures.into_iter().max_by_key(|failure| failure.retry_after) {
-                None => pace.succeeded(),
-                Some(failure) => {
-                    pace.failed(Instant::now(), failure.retry_after);
-                    self.report(outbox, &failure.cause).await;
-                }
-            }
-        }
-        early
-    }
-
-    pub(crate) async fn report(&self, outbox: &Arc<dyn Outbox>, cause: &str) {
-        tracing::warn!(subscriber = self.name(), "{cause}");
-        // If this fails the database is down, which the other loops log.
-        let _ = timeout(PARTING, outbox.report(self.name(), cause)).await;
     }
 }
 

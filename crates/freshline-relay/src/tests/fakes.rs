@@ -12,9 +12,9 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::Relay;
-use crate::relay::Subscriber;
-use crate::request::Message;
+use crate::message::Message;
 use crate::sink::{Failure, Sink};
+use crate::subscriber::Subscriber;
 
 #[derive(Default)]
 pub(super) struct Place {

@@ -1,6 +1,7 @@
 //! The relay against an outbox and a receiver in memory, with paused time.
 
 mod fakes;
+mod properties;
 mod requests;
 mod turns;
 

@@ -4,7 +4,8 @@ use freshline_core::{Event, TagId};
 use serde_json::{Value, json};
 
 use super::config;
-use crate::request::{Message, Requests};
+use crate::message::Message;
+use crate::request::Requests;
 
 fn messages(extra: Value, events: Vec<Event>) -> Vec<Message> {
     Requests::new(&config(extra)).unwrap().messages(events, BTreeSet::new()).unwrap()
