@@ -199,6 +199,9 @@ impl Options {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -240,6 +243,26 @@ mod tests {
         ] {
             let Err(Error::Config(message)) = Address::parse(url) else { panic!("{url} was taken") };
             assert!(message.contains(cause) && !message.contains("hunter2"), "{url}: {message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_password_reads_back_if_escaped_and_is_in_no_error(
+            scheme in "rediss?(\\+sentinel|\\+cluster)?",
+            password in r"[1:@/?#%&=,é\[ ]{0,4}hunter2[@&=%,/]{0,2}",
+            tail in r"[a1:/?&=,%\[\]]{0,8}",
+        ) {
+            let escaped = percent_encoding::utf8_percent_encode(&password, percent_encoding::NON_ALPHANUMERIC);
+            let address = Address::parse(&format!("{scheme}://me:{escaped}@host/0")).unwrap();
+            assert_eq!(address.login.password(), Some(&*password));
+            let said = match Address::parse(&format!("{scheme}://me:{password}@{tail}")) {
+                Ok(address) => address.to_string(),
+                Err(error) => error.to_string(),
+            };
+            assert!(!said.contains("hunter2"), "{said}");
         }
     }
 }

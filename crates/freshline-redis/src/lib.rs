@@ -1,9 +1,20 @@
 //! Freshline's shared tier, fill locks and change log on Redis or Valkey, version 7 or later.
 //!
-//! Applications depend on the `freshline` crate, which calls [`connect`].
+//! Applications depend on the `freshline` crate, which calls [`connect`]:
+//!
+//! ```no_run
+//! # async fn example() -> freshline_core::Result<()> {
+//! use std::time::Duration;
+//!
+//! let (lease, retention) = (Duration::from_secs(2), Duration::from_secs(3600));
+//! let redis = freshline_redis::connect("redis://127.0.0.1:6379", "crm", lease, retention, true).await?;
+//! let (tier, log) = (redis.tier(), redis.log());
+//! # Ok(()) }
+//! ```
 
 mod address;
 mod dial;
+mod key;
 mod link;
 mod log;
 mod redial;
@@ -47,11 +58,6 @@ impl fmt::Debug for Redis {
     }
 }
 
-/// Checks a URL as [`connect`] would, without connecting.
-pub fn check_url(url: &str) -> Result<()> {
-    Address::parse(url).map(drop)
-}
-
 /// Connects to the deployment at `url`.
 ///
 /// | Deployment | URL |
@@ -87,23 +93,6 @@ pub async fn connect(
         tier: Arc::new(RedisTier::new(link, namespace)),
         log: Arc::new(RedisLog::new(Link::new(address), namespace, lease, retention)),
     })
-}
-
-/// A part of a key in Redis, with no braces left to choose a cluster slot. UTF-8 never has the two bytes
-/// that stand in for them, so different texts stay different.
-fn unbraced(text: &str) -> impl Iterator<Item = u8> {
-    text.bytes().map(|byte| match byte {
-        b'{' => 0xFE,
-        b'}' => 0xFF,
-        other => other,
-    })
-}
-
-/// `freshline:KIND:{NAME}`. It is in the cluster slot of the key NAME, whatever its kind.
-fn own_key(kind: &str, name: &str) -> Vec<u8> {
-    let mut key = format!("freshline:{kind}:{{").into_bytes();
-    key.extend(unbraced(name).chain(*b"}"));
-    key
 }
 
 /// Whole milliseconds, within what Redis and its Lua count exactly.

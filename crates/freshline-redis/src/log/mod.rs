@@ -15,8 +15,9 @@ use redis::{FromRedisValue, ToRedisArgs, cmd};
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::key::{own_key, unbraced};
 use crate::link::{Link, Script};
-use crate::{millis, own_key, unbraced};
+use crate::millis;
 
 /// The format of a record.
 const FORMAT: u64 = 1;

@@ -16,9 +16,10 @@ use redis::{Cmd, Pipeline, Value};
 
 use self::clock::{Clock, Reading, Sent};
 use self::wakeups::Wakeups;
+use crate::key::{own_key, unbraced};
 use crate::link::{Link, Script};
+use crate::millis;
 use crate::redial::Redial;
-use crate::{millis, own_key, unbraced};
 
 const ENTRY: &str = include_str!("entry.lua");
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(&[ENTRY, include_str!("claim.lua")]));

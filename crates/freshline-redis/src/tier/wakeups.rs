@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshline_core::Result;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::address::Address;
 use crate::subscription::Subscription;
@@ -27,7 +27,7 @@ impl Bells {
 
 pub(super) struct Wakeups {
     bells: Arc<Bells>,
-    listener: JoinHandle<()>,
+    listener: AbortOnDropHandle<()>,
 }
 
 impl Wakeups {
@@ -41,7 +41,7 @@ impl Wakeups {
             tracing::debug!("waking all who wait for a fill lock: {cause}");
             rung.each.iter().for_each(Notify::notify_waiters);
         });
-        Ok(Arc::new(Self { bells, listener }))
+        Ok(Arc::new(Self { bells, listener: AbortOnDropHandle::new(listener) }))
     }
 
     pub(super) fn is_alive(&self) -> bool {
@@ -51,11 +51,5 @@ impl Wakeups {
     /// Completes at any ring from this call on, even one before it is first polled.
     pub(super) fn ring(&self, key: &[u8]) -> Notified<'_> {
         self.bells.of(key).notified()
-    }
-}
-
-impl Drop for Wakeups {
-    fn drop(&mut self) {
-        self.listener.abort();
     }
 }
