@@ -24,6 +24,18 @@ pub(crate) struct Catalog {
     pub(crate) user_casts: Vec<UserCast>,
     /// The names of the functions that give a row for no rows.
     pub(crate) aggregates: BTreeSet<String>,
+    /// By bare name, a number that changes when a function of that name is created, replaced or dropped.
+    pub(crate) function_revisions: BTreeMap<String, i64>,
+    /// The same for all operators and casts that are not built in.
+    pub(crate) operator_revision: i64,
+}
+
+/// Every overload of some functions, and every operator and cast. A new one may take over part of a query.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Code {
+    /// By bare name.
+    pub(crate) functions: BTreeSet<String>,
+    pub(crate) revision: i64,
 }
 
 /// A cast that has a [`Purity::User`] function behind it.
@@ -132,8 +144,23 @@ impl Relation {
 impl Catalog {
     /// An empty catalog.
     pub(crate) fn new(dialect: Dialect, search_path: Vec<String>) -> Self {
-        let (relations, functions, user_operators, user_casts, aggregates) = Default::default();
-        Self { dialect, search_path, relations, functions, user_operators, user_casts, aggregates }
+        Self {
+            dialect,
+            search_path,
+            relations: BTreeMap::new(),
+            functions: BTreeMap::new(),
+            user_operators: BTreeSet::new(),
+            user_casts: Vec::new(),
+            aggregates: BTreeSet::new(),
+            function_revisions: BTreeMap::new(),
+            operator_revision: 0,
+        }
+    }
+
+    /// The code that a query may run if it calls these functions, as it is now.
+    pub(crate) fn code(&self, functions: BTreeSet<String>) -> Code {
+        let revisions = functions.iter().filter_map(|name| self.function_revisions.get(name));
+        Code { revision: self.operator_revision + revisions.sum::<i64>(), functions }
     }
 
     /// Adds a relation under its tag name.

@@ -12,7 +12,7 @@ use crate::watch::{self, Needs, Watches};
 use crate::{Computed, Dialect, Setup};
 
 /// What [`Database::check`](crate::Database::check) found.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Check {
     /// The query caches and then the computed ones, in the order given.
     pub caches: Vec<CacheReport>,
@@ -30,7 +30,7 @@ impl Check {
 }
 
 /// What the database says of one cache.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct CacheReport {
     /// Its name.
     pub cache: String,
@@ -38,8 +38,6 @@ pub struct CacheReport {
     pub dependencies: Vec<DependencyReport>,
     /// The type of each part of the key. Empty for a computed cache.
     pub parameters: Vec<String>,
-    /// The columns of the result. Empty for a computed cache.
-    pub columns: Vec<Field>,
     /// Where its version comes from and what that does, if it has one.
     pub version: Option<String>,
     /// Whether a probe proves its entries, and not the log.
@@ -51,6 +49,16 @@ pub struct CacheReport {
 }
 
 /// One dependency of a cache.
+///
+/// ```
+#[doc = include_str!("example.txt")]
+/// // SELECT title FROM notes WHERE id = $1
+/// let check = admin.check().await?;
+/// let dependency = &check.caches[0].dependencies[0];
+/// assert_eq!(dependency.template.to_string(), "notes.id=$1");
+/// assert_eq!(dependency.whole_table, None);
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct DependencyReport {
     /// `notes.id=$1`, or `notes`.
@@ -59,21 +67,6 @@ pub struct DependencyReport {
     pub whole_table: Option<String>,
     /// The columns whose updates invalidate entries. `None` is all of them.
     pub columns: Option<Vec<String>>,
-}
-
-/// A column of a table or a result.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Field {
-    /// Unquoted.
-    pub name: String,
-    /// As the database calls it. Empty where SQLite has no declared type.
-    pub type_name: String,
-}
-
-impl Field {
-    pub(crate) fn new(name: &str, type_name: &str) -> Self {
-        Self { name: name.into(), type_name: type_name.into() }
-    }
 }
 
 /// A setup, planned against the database as it is now.
@@ -188,7 +181,6 @@ fn report_query(plan: Plan) -> (CacheReport, Watches) {
     let report = CacheReport {
         dependencies: dependencies.collect(),
         parameters: plan.parameters.iter().map(|parameter| parameter.type_name.clone()).collect(),
-        columns: plan.columns,
         version,
         probed: plan.probe.is_some(),
         warnings,

@@ -7,7 +7,7 @@ use freshline_core::backend::{KeyedTable, Query, QuerySpec, Row, Source, Subscri
 use freshline_core::{Error, Event, Part, Parts, Result, Rows};
 use serde_json::{Map, Value};
 
-use crate::database::Backend;
+use crate::backend::Backend;
 use crate::spelling::Spelling;
 use crate::subscriber::Subscriber;
 use crate::watch::Watches;
@@ -31,7 +31,7 @@ pub(crate) async fn tables(
         let columns: Vec<_> =
             columns.iter().enumerate().map(|(at, name)| format!("{name} AS c{at}")).collect();
         Some(Box::new(Table {
-            source: backend.clone().source(),
+            source: backend.clone(),
             from: match schema.catalog.dialect {
                 Dialect::Postgres => format!("{}.{}", quote(&relation.schema), quote(&relation.name)),
                 Dialect::Sqlite => quote(&relation.name),

@@ -1,6 +1,6 @@
 //! Freshline's change logs, triggers and query analysis for PostgreSQL and SQLite.
 //!
-//! Applications depend on the `freshline` crate, which calls [`connect`].
+//! Applications depend on the `freshline` crate, which has this one's types in `schema` and `report`.
 //!
 //! Each database supplies a catalog and writes its own triggers. All that is decided from the catalog is
 //! shared: what a query depends on, which triggers a configuration needs, and whether they are in place.
@@ -9,6 +9,7 @@
 #![cfg_attr(not(all(feature = "postgres", feature = "sqlite")), allow(dead_code))]
 
 mod analysis;
+mod backend;
 mod catalog;
 mod check;
 mod database;
@@ -26,10 +27,22 @@ mod sqlite;
 mod state;
 mod statement;
 mod subscriber;
+mod table;
+#[cfg(test)]
+mod tests;
 mod tracker;
 mod watch;
 
-pub use check::{CacheReport, Check, DependencyReport, Field};
-pub use database::{Database, ForeignKey, Installation, Sql, Table, connect};
-pub use name::{Dialect, quote};
-pub use settings::{Computed, Settings, Setup, TableWatch};
+pub use check::DependencyReport;
+pub use database::{Database, Installation};
+pub use name::Dialect;
+pub use table::{Field, ForeignKey, Table};
+
+// What the `freshline` crate is wired with.
+#[doc(hidden)]
+pub use crate::{
+    check::{CacheReport, Check},
+    database::{Sql, connect},
+    name::quote,
+    settings::{Computed, Settings, Setup, TableWatch},
+};

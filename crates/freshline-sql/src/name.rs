@@ -7,6 +7,10 @@ use serde::Serialize;
 use sqlparser::ast::Ident;
 
 /// Which database's SQL.
+///
+/// ```
+/// assert_eq!(freshline::schema::Dialect::Postgres.to_string(), "PostgreSQL");
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {

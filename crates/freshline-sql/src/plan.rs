@@ -7,7 +7,7 @@ use freshline_core::{Error, Part, Parts, Result, Rows, Tag, TagId, Template, Ver
 use serde_json::{Map, Value};
 
 use crate::analysis::{self, Analysis, Occurrence};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Code};
 use crate::name::{Dialect, quote, suggest};
 use crate::schema::{Description, Descriptions, Parameter, Schema};
 use crate::spelling::Spelling;
@@ -37,7 +37,11 @@ impl Parsed {
 
     /// What the database must describe before this can be planned.
     pub(crate) fn statements(&self) -> impl Iterator<Item = String> {
-        [&self.query].into_iter().chain(&self.version_query).map(|statement| statement.text.clone())
+        self.each().map(|statement| statement.text.clone())
+    }
+
+    pub(crate) fn each(&self) -> impl Iterator<Item = &Statement> {
+        [&self.query].into_iter().chain(&self.version_query)
     }
 }
 
@@ -65,6 +69,8 @@ pub(crate) struct Plan {
     pub(crate) gaps: Vec<String>,
     /// See [`Bound::versioned`].
     pub(crate) versioned: bool,
+    /// What it runs, if the log proves entries.
+    pub(crate) code: Option<Code>,
 }
 
 /// A statement whose one column is a key's version.
@@ -142,6 +148,7 @@ impl Plan {
             watches: Watches::new(),
             gaps: Vec::new(),
             versioned: false,
+            code: None,
         };
         if spec.is_guard && plan.visible_column.is_none() {
             let many = (spec.rows == Rows::Many).then_some("rows = \"many\"");
@@ -171,6 +178,7 @@ impl Plan {
         plan.depend(&analysis, catalog, followed);
         if followed {
             plan.cover(&analysis, own_version, schema);
+            plan.code = Some(catalog.code(analysis.functions));
         }
         Ok(plan)
     }
@@ -258,16 +266,9 @@ impl Plan {
             let row = |by: &By| Some(read.id.row(&by.column, &by.spelling.tag(key[by.part].text()?)?));
             Dependency { tag: read.by.as_ref().ok().and_then(row).unwrap_or(read.id), columns: read.columns }
         };
-        let mut bound = Bound {
-            key: Parts::default(),
-            dependencies: Default::default(),
-            versioned: false,
-            covered: self.gaps.is_empty(),
-        };
-        bound.dependencies.extend(self.reads.iter().map(dependency));
-        bound.versioned = self.versioned && bound.dependencies[0].tag != self.reads[0].id;
-        bound.key = key;
-        Ok(bound)
+        let versioned = self.versioned && dependency(&self.reads[0]).tag != self.reads[0].id;
+        let dependencies = self.reads.iter().map(dependency).collect();
+        Ok(Bound { key, dependencies, versioned, covered: self.gaps.is_empty() })
     }
 
     /// Makes one key's answer from its rows. `probed` is what a [separate](Probe::separate) probe gave.

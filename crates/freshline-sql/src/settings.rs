@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use freshline_core::Template;
 use freshline_core::backend::{QuerySpec, Subscription};
-use serde::{Deserialize, Serialize};
 
 /// How to reach a database.
 #[derive(Clone, PartialEq)]
@@ -94,8 +93,7 @@ pub struct Computed {
 }
 
 /// One `[watch.TABLE]` section: triggers for tags that a loader only learns while it runs.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TableWatch {
     /// The columns that tags may name. Empty means the primary key.
     pub by: Vec<String>,

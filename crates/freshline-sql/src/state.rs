@@ -6,7 +6,7 @@ use std::sync::Arc;
 use freshline_core::backend::{Columns, Relations, Resolved};
 use freshline_core::{Error, Result, Tag};
 
-use crate::catalog::{Column, Kind, Relation};
+use crate::catalog::{Code, Column, Kind, Relation};
 use crate::schema::Schema;
 use crate::watch::Watches;
 
@@ -20,6 +20,8 @@ pub(crate) struct State {
     pub(crate) sections: Watches,
     /// The fingerprints of the followed that exist. It is the same `Arc` while nothing differs.
     pub(crate) relations: Arc<Relations>,
+    /// What the queries run whose entries the log proves, if there are any.
+    pub(crate) code: Option<Code>,
     pub(crate) alarms: Vec<String>,
 }
 

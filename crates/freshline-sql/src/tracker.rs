@@ -27,6 +27,8 @@ pub(crate) struct Tracker {
     state: ArcSwapOption<State>,
     /// Held across each look at the database, so that an older look never replaces a newer one.
     queries: Mutex<Vec<Weak<Planned>>>,
+    /// The caches whose [code](Plan::code) has changed. The back end invalidates them before it polls again.
+    pub(crate) redefined: parking_lot::Mutex<Vec<String>>,
 }
 
 /// One query, with its plan for the latest schema.
@@ -59,8 +61,8 @@ impl Planned {
 
 impl Tracker {
     pub(crate) fn new(dialect: Dialect, log: bool) -> Self {
-        let (sections, state, queries) = Default::default();
-        Self { dialect, log, sections, state, queries }
+        let (sections, state, queries, redefined) = Default::default();
+        Self { dialect, log, sections, state, queries, redefined }
     }
 
     /// `None` before the first refresh or query.
@@ -127,10 +129,14 @@ impl Tracker {
         statements.extend(live.iter().flat_map(|query| query.parsed.statements()));
         let (schema, described) = database.inspect(&statements).await?;
         for query in live {
+            let last = query.current.load().0.clone();
             query.current.store(Arc::new(match Plan::new(&query.parsed, &schema, &described, self.log) {
                 Ok(plan) => (plan.into(), None),
-                Err(error) => (query.current.load().0.clone(), Some(error)),
+                Err(error) => (last.clone(), Some(error)),
             }));
+            if last.code.as_ref().is_some_and(|code| *code != schema.catalog.code(code.functions.clone())) {
+                self.redefined.lock().push(query.parsed.cache().to_owned());
+            }
         }
         Ok((schema, described))
     }
@@ -142,8 +148,12 @@ impl Tracker {
         let (sections, mistakes) = watch::sections(&self.sections.load(), &schema.catalog);
         followed.extend(sections.keys().cloned());
         alarms.extend(sections.iter().filter_map(|(table, watch)| schema.gap(table, watch)).chain(mistakes));
+        let mut functions: Option<BTreeSet<_>> = None;
         for query in live {
             let (plan, error) = &**query.current.load();
+            if let Some(code) = &plan.code {
+                functions.get_or_insert_default().extend(code.functions.iter().cloned());
+            }
             followed.extend(plan.reads.iter().map(|read| read.table.clone()));
             match error {
                 Some(error) => alarms.extend([format!("cache {:?}: {error}", query.parsed.cache())]),
@@ -155,8 +165,8 @@ impl Tracker {
         let relations: Relations = followed.iter().filter_map(fingerprint).collect();
         let unchanged = self.state().map(|state| state.relations.clone()).filter(|old| **old == relations);
         let relations = unchanged.unwrap_or_else(|| relations.into());
-        let alarms = alarms.into_iter().collect();
-        let state = Arc::new(State { schema: schema.into(), followed, sections, relations, alarms });
+        let (code, alarms) = (functions.map(|names| schema.catalog.code(names)), Vec::from_iter(alarms));
+        let state = Arc::new(State { schema: schema.into(), followed, sections, relations, code, alarms });
         self.state.store(Some(state.clone()));
         state
     }

@@ -88,6 +88,7 @@ impl Expressions<'_, '_> {
         if self.walker.followed && !self.texts.contains(&std::ptr::from_ref(expr)) {
             purity::check(self.walker.catalog, expr)?;
         }
+        self.walker.found.functions.extend(purity::callee(self.walker.catalog.dialect, expr));
         match expr {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
                 let mut parts = identifiers(expr).into_iter().flatten().rev().map(|it| self.walker.fold(it));

@@ -29,6 +29,8 @@ pub(crate) struct Analysis<'a> {
     pub(crate) occurrences: Vec<Occurrence<'a>>,
     /// By tag name.
     pub(crate) views: BTreeSet<&'a str>,
+    /// The bare names under which the database looks for a function.
+    pub(crate) functions: BTreeSet<String>,
     /// If the query reads one row of one table, by a unique key: the table's column that each result column
     /// is, if any.
     pub(crate) plain_columns: Vec<Option<String>>,

@@ -42,13 +42,29 @@ pub(super) fn changing(what: &str) -> Error {
     ))
 }
 
+/// The name that the database looks up, if this is a call. The parser has nodes of their own for a few.
+pub(super) fn callee(dialect: Dialect, expr: &Expr) -> Option<String> {
+    let name = match expr {
+        Expr::Function(function) => return Some(dialect.fold(function.name.0.last()?.as_ident()?)),
+        Expr::Ceil { .. } => "ceil",
+        Expr::Floor { .. } => "floor",
+        Expr::Convert { .. } => "convert",
+        Expr::Substring { shorthand: true, .. } => "substr",
+        Expr::Substring { .. } => "substring",
+        _ => return None,
+    };
+    Some(name.into())
+}
+
 /// Checks one node of an expression.
 pub(super) fn check(catalog: &Catalog, expr: &Expr) -> Result<()> {
+    callee(catalog.dialect, expr).map_or(Ok(()), |name| check_not_users(catalog, &name))?;
     let symbol = |operator: &BinaryOperator| match operator {
         BinaryOperator::PGCustomBinaryOperator(parts) => parts.last().cloned().unwrap_or_default(),
         other => other.to_string(),
     };
     let symbols = match expr {
+        Expr::Function(function) if name(function) == "nullif" => "=".into(),
         Expr::Function(function) => return check_call(catalog, function),
         Expr::Identifier(ident) if ident.quote_style.is_none() => return check_word(catalog, &ident.value),
         Expr::Value(value) => return check_text(catalog, value.value.clone().into_string()),
@@ -62,8 +78,13 @@ pub(super) fn check(catalog: &Catalog, expr: &Expr) -> Result<()> {
         Expr::Between { .. } => "< <= > >=".into(),
         Expr::Like { .. } => "~~ !~~".into(),
         Expr::ILike { .. } => "~~* !~~*".into(),
+        Expr::SimilarTo { .. } => "~ !~".into(),
         _ => return Ok(()),
     };
+    check_operators(catalog, &symbols)
+}
+
+pub(super) fn check_operators(catalog: &Catalog, symbols: &str) -> Result<()> {
     match symbols.split(' ').find(|symbol| catalog.user_operators.contains(*symbol)) {
         Some(symbol) => Err(users(&format!("the operator {symbol}"))),
         None => Ok(()),
@@ -95,9 +116,6 @@ pub(super) fn check_not_users(catalog: &Catalog, name: &str) -> Result<()> {
 fn check_call(catalog: &Catalog, function: &Function) -> Result<()> {
     let name = name(function);
     check_word(catalog, &name)?;
-    if let Some(ident) = function.name.0.last().and_then(|part| part.as_ident()) {
-        check_not_users(catalog, &catalog.dialect.fold(ident))?;
-    }
     if catalog.dialect == Dialect::Sqlite && is_sqlite_time(&name) {
         let text = |argument: &FunctionArgExpr| match argument {
             FunctionArgExpr::Expr(Expr::Value(value)) => {

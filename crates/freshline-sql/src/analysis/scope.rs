@@ -117,11 +117,12 @@ impl<'a> Walker<'a> {
     }
 
     /// Refuses PostgreSQL's `row.f` where it calls a function that cannot be followed.
-    pub(super) fn check_field(&self, name: &str) -> Result<()> {
+    pub(super) fn check_field(&mut self, name: &str) -> Result<()> {
         let is_column = self.aliases.contains(name)
             || self.found.occurrences.iter().any(|occurrence| occurrence.relation.column(name).is_some());
         if self.followed && self.catalog.dialect == Dialect::Postgres && !is_column {
             purity::check_not_users(self.catalog, name)?;
+            self.found.functions.insert(name.to_owned());
         }
         Ok(())
     }

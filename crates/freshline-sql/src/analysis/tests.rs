@@ -7,6 +7,7 @@ use crate::catalog::{Catalog, Column, Kind, Purity, Relation};
 use crate::plan::{Parsed, Plan};
 use crate::schema::{Description, Schema};
 use crate::spelling::{Collation, Spelling};
+use crate::statement::Statement;
 
 const BOTH: [Dialect; 2] = [Postgres, Sqlite];
 
@@ -293,6 +294,27 @@ fn what_cannot_be_followed_is_refused_by_name() {
         &[Postgres],
         &[("SELECT concat(id), age(price, price) FROM notes WHERE title = 'today'", "notes")],
     );
+}
+
+#[test]
+fn an_overload_is_refused_however_its_use_is_written() {
+    for (name, sql) in [
+        ("ceil", "SELECT ceil(id) FROM notes"),
+        ("floor", "SELECT floor(id) FROM notes"),
+        ("substr", "SELECT substr(title, 2) FROM notes"),
+        ("substring", "SELECT substring(title, 2) FROM notes"),
+        ("=", "SELECT nullif(id, 2) FROM notes"),
+        ("=", "SELECT 1 FROM notes a JOIN notes b USING (id)"),
+        ("=", "SELECT 1 FROM notes a NATURAL JOIN notes b"),
+        ("~", "SELECT title SIMILAR TO 'a' FROM notes"),
+    ] {
+        let (statement, mut catalog) = (Statement::parse(Postgres, sql).unwrap(), catalog(Postgres));
+        super::analyse(&statement, &catalog, true).unwrap();
+        catalog.functions.insert(name.into(), Purity::User);
+        catalog.user_operators.insert(name.into());
+        let error = super::analyse(&statement, &catalog, true).unwrap_err().to_string();
+        assert!(error.contains(&format!("{name} is not built in")), "{sql}: {error}");
+    }
 }
 
 #[test]

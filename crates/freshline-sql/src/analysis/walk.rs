@@ -140,6 +140,9 @@ impl<'a> Walker<'a> {
             else {
                 return Err(unsupported(join));
             };
+            if self.followed && !matches!(on, JoinConstraint::On(_) | JoinConstraint::None) {
+                purity::check_operators(self.catalog, "=")?;
+            }
             match on {
                 JoinConstraint::Using(names) | JoinConstraint::UsingAlias(names, _) => {
                     for name in names {
@@ -201,6 +204,7 @@ impl<'a> Walker<'a> {
         if self.followed {
             purity::check_table_function(self.catalog, &name)?;
         }
+        self.found.functions.insert(name.clone());
         self.answers_anyone(shape::has_parameter(arguments).then_some("a parameter in a function in FROM"));
         self.expressions(arguments)?;
         Ok(Source { name, ..Source::default() })

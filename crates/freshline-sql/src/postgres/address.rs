@@ -40,7 +40,7 @@ impl Address {
         // The driver ends the credentials at the first `@`, and people leave those in a password unescaped.
         let place = match place.rsplit_once('@') {
             Some((credentials, host)) => format!("{}@{host}", credentials.replace('@', "%40")),
-            None if query.contains('@') && !query.contains('=') => return Err(escape_hint("")),
+            None if query.contains('@') && !query.contains('=') => return Err(escape_hint(None)),
             None => place.to_owned(),
         };
 
@@ -61,9 +61,11 @@ impl Address {
                 },
             }
         }
+        // Before an `@`, what looks like an option may be the tail of an unescaped password.
+        let cause = |error| (!query.contains('@')).then(|| super::errors::describe(&error));
         let mut config: Config = format!("postgres://{place}?{}", passed.join("&"))
             .parse()
-            .map_err(|error| escape_hint(&super::errors::describe(&error)))?;
+            .map_err(|error| escape_hint(cause(error)))?;
 
         let system = files.root.as_deref() == Some("system");
         let (ssl, verify) = match mode.as_deref().unwrap_or(if system { "verify-full" } else { "prefer" }) {
@@ -121,14 +123,15 @@ fn encode(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-/// An unknown option is named only if it looks like one: it may be the tail of an unescaped password.
-fn escape_hint(cause: &str) -> String {
-    let cause = if cause.is_empty() || cause.contains(['@', '%']) { "it does not parse" } else { cause };
+fn escape_hint(cause: Option<String>) -> String {
+    let cause = cause.as_deref().unwrap_or("it does not parse");
     format!("is not a valid URL ({cause}): check its options, and percent-encode / ? # % in a password")
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -157,10 +160,24 @@ mod tests {
             "postgres://ann:secret@db/crm?sslmode=sure",
             "postgres://ann:secret@db/crm?colour=blue",
             "postgres://ann:se?secret@db/crm",
+            "postgres://ann:12?secret=x@db/crm",
             "postgres://ann:secret@db/crm?sslmode=verify-full&sslrootcert=/no/such/file",
         ] {
             let Err(Error::Config(text)) = Address::parse(url, "url") else { panic!("accepted {url}") };
             assert!(text.starts_with("source.url") && !text.contains("secret"), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn a_password_reads_back_if_escaped_and_is_in_no_error(noise in "[1:@/?#%&=,é+ ]{0,4}", more in "[@&=%,]{0,2}") {
+            let password = format!("{noise}secret{more}");
+            let escaped = Address::parse(&format!("postgres://ann:{}@db/crm", encode(&password)), "url");
+            assert_eq!(escaped.unwrap().config.get_password(), Some(password.as_bytes()));
+            let error = Address::parse(&format!("postgres://ann:{password}@db/crm"), "url").err();
+            assert!(error.is_none_or(|error| !error.to_string().contains("secret")));
         }
     }
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio_postgres::types::Type;
 
 use super::trigger::{self, Trigger};
+use super::types::Types;
 use crate::catalog::{Catalog, Column, Kind, Purity, Relation, UserCast};
 use crate::schema::{Installed, Schema};
-use crate::spelling::{Collation, Spelling};
+use crate::spelling::Spelling;
 use crate::subscriber::Subscriber;
 use crate::watch::{Watch, Watches, merge};
 use crate::{Dialect, ForeignKey};
@@ -23,7 +23,9 @@ pub(super) struct System {
     /// False under SQL_ASCII, where cutting a text may split a character.
     counts_characters: bool,
     types: Types,
-    functions: BTreeMap<String, u8>,
+    /// Each with its [`Purity`] as a number, and its revision.
+    functions: BTreeMap<String, (usize, i64)>,
+    operator_revision: i64,
     aggregates: BTreeSet<String>,
     user_operators: BTreeSet<String>,
     user_casts: Vec<UserCast>,
@@ -68,55 +70,11 @@ struct Reference {
     columns: Vec<String>,
 }
 
-/// Every type but the row types, by OID.
-#[derive(Deserialize)]
-pub(super) struct Types(HashMap<u32, SystemType>);
-
-#[derive(Deserialize)]
-struct SystemType {
-    name: String,
-    /// As `pg_type.typtype`, with `a` for an array.
-    kind: char,
-    /// A domain's base, an array's element or a range's bound.
-    inner: u32,
-}
-
-impl Types {
-    pub(super) fn name(&self, of: &Type) -> String {
-        self.0.get(&of.oid()).map_or_else(|| format!("{}.{}", of.schema(), of.name()), |it| it.name.clone())
-    }
-
-    pub(super) fn spelling(&self, oid: u32) -> Spelling {
-        match self.0.get(&oid).map(|it| (it.kind, it.inner)) {
-            Some(('d', base)) => self.spelling(base),
-            Some(('e', _)) => Spelling::Text(Collation::Exact),
-            Some(('a' | 'r' | 'm', inner))
-                if matches!(self.spelling(inner), Spelling::Date | Spelling::Time) =>
-            {
-                Spelling::Time
-            }
-            _ => match Type::from_oid(oid).unwrap_or(Type::UNKNOWN) {
-                Type::INT2 => Spelling::Integer(16),
-                Type::INT4 => Spelling::Integer(32),
-                Type::INT8 => Spelling::Integer(64),
-                Type::TEXT | Type::VARCHAR => Spelling::Text(Collation::Exact),
-                Type::BPCHAR => Spelling::Text(Collation::Trimmed),
-                Type::UUID => Spelling::Uuid,
-                Type::BOOL => Spelling::Boolean,
-                Type::DATE => Spelling::Date,
-                Type::BYTEA => Spelling::Bytes,
-                Type::NUMERIC | Type::FLOAT4 | Type::FLOAT8 => Spelling::Number,
-                Type::TIME | Type::TIMETZ | Type::TIMESTAMP | Type::TIMESTAMPTZ => Spelling::Time,
-                _ => Spelling::Other,
-            },
-        }
-    }
-}
-
 /// What `install` has stored, and what is really there.
 #[derive(Deserialize)]
 pub(super) struct Stored {
     lease: f64,
+    pub(super) has_code_revision: bool,
     pub(super) namespaces: BTreeMap<String, Watches>,
     pub(super) watches: Watches,
     /// Each with its namespace.
@@ -158,10 +116,12 @@ impl Look {
         for relation in &system.relations {
             catalog.add(relation.read(&system, &names, stored.as_ref()));
         }
-        let purity =
-            |level| [Purity::Immutable, Purity::Changing].get(level).copied().unwrap_or(Purity::User);
-        catalog.functions =
-            system.functions.into_iter().map(|(name, it)| (name, purity(usize::from(it)))).collect();
+        for (name, (level, revision)) in system.functions {
+            let purity = [Purity::Immutable, Purity::Changing].get(level).copied().unwrap_or(Purity::User);
+            catalog.functions.insert(name.clone(), purity);
+            catalog.function_revisions.insert(name, revision);
+        }
+        catalog.operator_revision = system.operator_revision;
         catalog.aggregates = system.aggregates;
         catalog.user_operators = system.user_operators;
         catalog.user_casts = system.user_casts;
@@ -216,8 +176,15 @@ impl Look {
         let (body, _) = function.source.rsplit_once(trigger::FOOTER).unwrap_or_default();
         // An editor or a migration tool may have changed the line ends.
         let same = |expected: String| expected.split_whitespace().eq(body.split_whitespace());
-        let is_current = still_fits && same(Trigger { table, relation, watch }.body());
+        let trigger = Trigger { table, relation, watch };
+        let is_current = still_fits
+            && if self.is_dated(table) { self.knows_types(&trigger) } else { same(trigger.body()) };
         (!is_current).then(|| format!("its columns have changed since its trigger {name} was written"))
+    }
+
+    /// Whether release 0.1.0 wrote the function. That logs the same rows, but slows writers more.
+    pub(super) fn is_dated(&self, table: &str) -> bool {
+        self.function(table).is_some_and(|it| it.source.trim_start().starts_with(trigger::DATED_HEADER))
     }
 
     /// Whether the function was written for the types that the columns have now.

@@ -109,3 +109,22 @@ pub(super) fn to_append(invalidations: &[Invalidation]) -> String {
     });
     each.collect::<Value>().to_string()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn a_snapshot_that_is_written_reads_back(horizon in 0..20u64, pending in prop::collection::vec(0..20u64, 0..3)) {
+            let position = Position { horizon, pending: pending.into_iter().collect(), ..Position::default() };
+            if let Some(text) = Snapshot::text(&position) {
+                assert_eq!(Snapshot::try_from(text).unwrap().in_epoch(0), position);
+            }
+        }
+    }
+}

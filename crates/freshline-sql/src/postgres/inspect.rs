@@ -5,8 +5,9 @@ use freshline_core::{Error, Result};
 use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
 
-use super::catalog::{Look, System, Types};
+use super::catalog::{Look, System};
 use super::pool::{Connection, settings};
+use super::types::Types;
 use super::values::Shape;
 use super::{FORMAT, Postgres, errors};
 use crate::Field;
@@ -58,7 +59,7 @@ impl Postgres {
                 }
                 Err(error) if errors::is_passing(&error) => return Err(errors::unavailable(&error)),
                 Err(error) => {
-                    connection.run("ROLLBACK AND CHAIN").await?;
+                    connection.run(&format!("ROLLBACK AND CHAIN; {}", settings("LOCAL"))).await?;
                     Err(errors::complaint(&error))
                 }
             };

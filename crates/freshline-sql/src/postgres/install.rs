@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::catalog::Look;
 use super::trigger::{self, Trigger, dollar_quoted};
-use super::{Postgres, errors, inspect, string};
+use super::{Postgres, errors, guard, inspect, string};
 use crate::Installation;
 use crate::subscriber::Subscriber;
 use crate::watch::{Needs, Watches, merge};
@@ -65,7 +65,8 @@ impl Migration {
             };
             let (trigger, strays) = (Trigger { table, relation, watch }, look.has_strays(table, relation));
             let is_right = installed.is_some_and(|it| it.watch == *watch && it.fault.is_none()) && !strays;
-            if is_right && look.knows_types(&trigger) && !always.contains_key(table) {
+            if is_right && look.knows_types(&trigger) && !look.is_dated(table) && !always.contains_key(table)
+            {
                 continue;
             }
             self.statements.extend(strays.then(|| trigger::removal(table)));
@@ -128,6 +129,14 @@ pub(super) fn install(look: &Look, needs: &Needs, whole: bool) -> Result<Migrati
                 SCHEMA.join("\n")
             ),
         );
+    }
+    let has_code_revision = look.stored.as_ref().map(|stored| stored.has_code_revision);
+    if whole || has_code_revision != Some(true) {
+        let function = include_str!("sql/code_revision.sql").trim_end();
+        migration.statements.push(function.replace("{code}", &guard::code_revision("functions")));
+    }
+    if has_code_revision == Some(false) {
+        migration.changes.push("brought the schema freshline up to date".into());
     }
     let mut namespaces = look.stored.as_ref().map(|stored| stored.namespaces.clone()).unwrap_or_default();
     let before = namespaces.insert(needs.namespace.clone(), needs.watches.clone());

@@ -19,6 +19,7 @@ mod query;
 mod registry;
 mod tls;
 mod trigger;
+mod types;
 mod values;
 
 use std::collections::HashMap;
@@ -26,14 +27,15 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Invalidation, Log, Outbox, Source};
+use freshline_core::backend::Invalidation;
 use freshline_core::{Error, Result};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use self::address::Address;
 use self::pool::{Argument, Connection, Pool};
-use crate::database::Backend;
+use crate::backend::Backend;
+use crate::statement::Statement;
 use crate::tracker::Tracker;
 use crate::watch::Needs;
 use crate::{Dialect, Installation, Settings, Sql};
@@ -61,6 +63,8 @@ struct Postgres {
     /// By type name, for the result columns that `to_json` does not get right.
     shapes: Mutex<HashMap<String, values::Shape>>,
     replanned: Mutex<Option<tokio::time::Instant>>,
+    /// Held while an epoch is being begun, so that callers who give up leave no connections waiting.
+    renewing: Arc<tokio::sync::Mutex<()>>,
 }
 
 pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
@@ -94,6 +98,7 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
         following: Mutex::default(),
         shapes: Mutex::default(),
         replanned: Mutex::default(),
+        renewing: Arc::default(),
     });
     if !settings.log {
         // No poll will read the catalog, and invalidations are spelled by it.
@@ -114,8 +119,9 @@ impl Postgres {
 
     /// It runs in a task, since a caller with a short deadline might otherwise undo it again and again.
     async fn renew(&self) -> Result<()> {
-        let address = self.chores.address.clone();
+        let (address, turn) = (self.chores.address.clone(), self.renewing.clone().lock_owned().await);
         let renewing = tokio::spawn(tokio::time::timeout(RENEW_PATIENCE, async move {
+            let _turn = turn;
             let connection = Connection::open(&address, None).await?;
             connection.run("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT freshline.renew(); COMMIT").await
         }));
@@ -147,16 +153,8 @@ impl Backend for Postgres {
         &self.tracker
     }
 
-    fn log(self: Arc<Self>) -> Arc<dyn Log> {
-        self
-    }
-
-    fn source(self: Arc<Self>) -> Arc<dyn Source> {
-        self
-    }
-
-    fn outbox(self: Arc<Self>) -> Arc<dyn Outbox> {
-        self
+    async fn denial(&self, statement: &Statement) -> Result<Option<String>> {
+        self.try_reading(statement).await
     }
 
     async fn install(&self, needs: &Needs) -> Result<Installation> {

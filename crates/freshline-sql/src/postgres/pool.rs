@@ -149,7 +149,7 @@ impl Pool {
         Arc::new(Self { address, permits, idle: Mutex::default(), loads })
     }
 
-    /// Borrows a connection, which is used again only after [`Borrowed::finish`].
+    /// Borrows a connection, which is used again only after [`Borrowed::end`] with a success.
     pub(super) async fn take(self: &Arc<Self>) -> Result<Borrowed> {
         let closed = |_| Error::Unavailable("the connections to PostgreSQL are closed".into());
         let permit = self.permits.clone().acquire_owned().await.map_err(closed)?;
@@ -212,7 +212,7 @@ pub(super) struct Borrowed {
 
 impl Borrowed {
     /// Every answer has been read, and no transaction is open.
-    pub(super) fn finish(mut self) {
+    fn finish(mut self) {
         if let Some((connection, _permit)) = self.held.take() {
             self.pool.idle.lock().push(connection);
         }
@@ -224,7 +224,7 @@ impl Borrowed {
     }
 
     /// After an error the session may be in a failed transaction, or belong to a demoted server.
-    pub(super) fn end<T>(self, result: Result<T>) -> Result<T> {
+    pub(super) fn end<T, E>(self, result: Result<T, E>) -> Result<T, E> {
         if result.is_ok() {
             self.finish()
         } else {

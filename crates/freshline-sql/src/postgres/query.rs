@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshline_core::backend::{Bound, Query, QuerySpec, Row, Source};
-use freshline_core::{Error, Parts, Result, Rows, Tag, Template, Version};
+use freshline_core::{Error, Part, Parts, Result, Rows, Tag, Template, Version};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use super::batch::{self, Step};
@@ -16,6 +17,7 @@ use super::values::Shape;
 use super::{Postgres, errors, string, unsteady};
 use crate::plan::{Plan, Probe, probed_version};
 use crate::schema::Parameter;
+use crate::statement::Statement;
 use crate::tracker::Planned;
 
 /// With no poll to notice a migration, failing loads look at the schema again, at most this often.
@@ -56,6 +58,23 @@ impl Source for Postgres {
 }
 
 impl Postgres {
+    /// See [`Backend::denial`](crate::backend::Backend::denial). Privileges are checked only when a statement runs.
+    pub(super) async fn try_reading(&self, statement: &Statement) -> Result<Option<String>> {
+        let sql = format!("SELECT FROM (\n{}\n) found LIMIT 0", statement.text);
+        let steps = [Step { sql, parameters: statement.parameters }];
+        let nulls = std::iter::repeat_n(Part::NULL, statement.parameters).collect();
+        let connection = self.loads.take().await?;
+        let ran = batch::run(&connection, None, &steps, &[nulls]).await;
+        match connection.end(ran.and_then(|(_, mut answers)| answers.swap_remove(0))) {
+            Err(error) if errors::is_passing(&error) => Err(errors::unavailable(&error)),
+            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                Ok(Some(format!("{}: GRANT it to the role in source.url", errors::describe(&error))))
+            }
+            // Any other fault is the planning's to name, or comes from the NULLs.
+            _ => Ok(None),
+        }
+    }
+
     fn query(&self, planned: Result<Arc<Planned>>) -> Result<Arc<dyn Query>> {
         Ok(Arc::new(Prepared { database: self.this.upgrade().ok_or_else(unsteady)?, planned: planned? }))
     }
@@ -66,14 +85,15 @@ struct Prepared {
     planned: Arc<Planned>,
 }
 
-/// A statement that gives each row of `sql` as JSON. The types and tables in its text keep a migration that
-/// gives a name a new meaning from finding the statement that was prepared before.
+/// A statement that gives each row of `sql` as JSON. The types, tables and revision in its text keep a migration
+/// that gives a name a new meaning from finding the statement that was prepared before.
 fn step(plan: &Plan, sql: &str, parameters: &[Parameter], rows: Rows) -> Step {
     let names = parameters.iter().map(|it| &it.type_name).chain(plan.reads.iter().map(|it| &it.table));
     let names = names.map(String::as_str).collect::<Vec<_>>().join(",").replace(char::is_control, " ");
     let limit = if rows == Rows::One { "LIMIT 2" } else { "" };
+    let revision = plan.code.as_ref().map_or(0, |code| code.revision);
     let sql = format!(
-        "SELECT pg_catalog.to_json(found.*)::pg_catalog.text FROM (\n{sql}\n) found {limit} -- {names}"
+        "SELECT pg_catalog.to_json(found.*)::pg_catalog.text FROM (\n{sql}\n) found {limit} -- {names} {revision}"
     );
     Step { sql, parameters: parameters.len() }
 }
@@ -108,40 +128,33 @@ impl Prepared {
         // An error in data belongs to its key. Any other is the statement's or the server's.
         let is_shared =
             |error: &tokio_postgres::Error| !matches!(errors::class(error), "21" | "22" | "23" | "P0");
-        let error = match ran {
-            Ok((opened, mut answers)) => {
-                match answers.iter().position(|it| it.as_ref().is_err_and(is_shared)) {
-                    Some(index) => answers.swap_remove(index).err(),
-                    None => {
-                        connection.finish();
-                        return Ok((
-                            opened,
-                            answers.into_iter().map(|it| it.map_err(|it| key_error(&it))).collect(),
-                        ));
-                    }
-                }
-            }
-            Err(error) => Some(error),
-        };
-        connection.close();
-        Err(match error {
-            Some(error) if errors::is_passing(&error) => errors::unavailable(&error),
-            Some(error) => {
+        let ran = ran.and_then(|(opened, answers)| {
+            let answers = answers.into_iter().map(|answer| match answer {
+                Err(error) if is_shared(&error) => Err(error),
+                own => Ok(own.map_err(|error| key_error(&error))),
+            });
+            Ok((opened, answers.collect::<Result<_, _>>()?))
+        });
+        match connection.end(ran) {
+            Ok(answers) => Ok(answers),
+            Err(error) if errors::is_passing(&error) => Err(errors::unavailable(&error)),
+            Err(error) => {
                 self.replan().await;
-                Error::Config(format!("the database refuses the query: {}", errors::describe(&error)))
+                Err(Error::Config(format!("the database refuses the query: {}", errors::describe(&error))))
             }
-            None => unsteady(),
-        })
+        }
     }
 
     async fn replan(&self) {
         let database = &*self.database;
-        let is_due = {
+        {
             let mut last = database.replanned.lock();
-            last.take_if(|last| last.elapsed() >= REPLAN_PAUSE);
-            last.is_none() && last.replace(Instant::now()).is_none()
-        };
-        if is_due && let Err(error) = database.tracker.refresh(database).await {
+            if last.is_some_and(|last| last.elapsed() < REPLAN_PAUSE) {
+                return;
+            }
+            *last = Some(Instant::now());
+        }
+        if let Err(error) = database.tracker.refresh(database).await {
             tracing::debug!(%error, "could not look at the schema after a failed load");
         }
     }

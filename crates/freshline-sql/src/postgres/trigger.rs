@@ -18,7 +18,12 @@ const UNLISTED: u32 = Columns::WIDTH - 1;
 /// A subscriber's key is cut to this many characters, which is more than any cache's key can have.
 pub(super) const KEY_CHARS: usize = KEY_BYTES + 1;
 
+/// A session's rows are counted once it has inserted, updated or deleted this many in about a second.
+const BUSY_ROWS: u32 = 20_000;
+
 pub(super) const FOOTER: &str = "-- column types ";
+/// How the functions of release 0.1.0 begin.
+pub(super) const DATED_HEADER: &str = "-- Every name is qualified,";
 
 /// Columns are numbered by the watch, since their own numbers change when a dump is restored.
 pub(super) fn column_number(watch: Option<&Watch>, column: &str) -> u32 {
@@ -92,18 +97,12 @@ impl Trigger<'_> {
     /// The function's source, up to its footer.
     pub(super) fn body(&self) -> String {
         let watch = self.watch;
-        let differs = |column: &Column| {
-            // Bytes are compared, since not every type has `=`, and some call 1.0 and 1.00 equal.
-            format!("pg_catalog.record_image_ne(ROW(OLD.{0}), ROW(NEW.{0}))", quote(&column.name))
-        };
+        let bit = |column: &Column| Columns::one(column_number(Some(watch), &column.name));
         let listed = watch.columns.iter().filter_map(|name| self.relation.column(name));
-        let mut bits: Vec<_> = listed
-            .filter(|column| !column.is_virtual)
-            .map(|column| {
-                let bit = Columns::one(column_number(Some(watch), &column.name)).bits();
-                format!("CASE WHEN {} THEN {bit} ELSE 0 END", differs(column))
-            })
-            .collect();
+        let if_changed = |column: &Column| {
+            format!("CASE WHEN {} THEN 0::pg_catalog.int8 ELSE {} END", unchanged(column), bit(column).bits())
+        };
+        let mut bits: Vec<_> = listed.filter(|column| !column.is_virtual).map(if_changed).collect();
         if bits.is_empty() {
             bits.push("0".into());
         }
@@ -134,7 +133,13 @@ impl Trigger<'_> {
             "new" => self.array(|column| self.value("NEW", column)),
             "changed" => bits.join("\n        OPERATOR(pg_catalog.|) "),
             "and_same" => and_same.into(),
-            _ => update.clone(),
+            "keys" => self.logged().map(bit).fold(Columns::NONE, |all, it| all | it).bits().to_string(),
+            "update" => update.clone(),
+            _ if !watch.keys.is_empty() => String::new(),
+            written => format!(
+                "\n      is_busy := pg_catalog.pg_stat_get_xact_tuples_{written}(TG_RELID) \
+                 OPERATOR(pg_catalog.>) {BUSY_ROWS};"
+            ),
         })
     }
 
@@ -161,6 +166,23 @@ impl Trigger<'_> {
         };
         let chars = if self.watch.keys.contains(&column.name) { KEY_CHARS } else { TAG_CHARS };
         format!("pg_catalog.left({text}, {chars})")
+    }
+}
+
+/// Whether an update left the column's bytes alone.
+fn unchanged(column: &Column) -> String {
+    let name = quote(&column.name);
+    let equality_is_exact = match column.spelling {
+        Spelling::Integer(_) | Spelling::Uuid | Spelling::Boolean | Spelling::Date | Spelling::Bytes => true,
+        // A domain over an enum has no `=`.
+        Spelling::Text(_) => matches!(column.type_name.split('(').next(), Some("text" | "character varying")),
+        _ => false,
+    };
+    if equality_is_exact {
+        format!("OLD.{name} OPERATOR(pg_catalog.=) NEW.{name} OR OLD.{name} IS NULL AND NEW.{name} IS NULL")
+    } else {
+        // This is slower, but not every type has `=`, and some call 1.0 and 1.00 equal.
+        format!("pg_catalog.record_image_eq(ROW(OLD.{name}), ROW(NEW.{name}))")
     }
 }
 

@@ -106,3 +106,22 @@ impl<'de> Visitor<'de> for Fields<'de> {
         Ok(self)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn no_digit_inside_json_is_lost_and_no_text_is_changed(number in "-?[1-9][0-9]{0,24}(\\.[0-9]{1,24})?", text in r#"[1"\\ é-]{0,30}"#) {
+            let read = Shape::Json.read(&format!("[{}, {number}]", Value::from(&*text))).unwrap();
+            assert_eq!(read[0], text);
+            let digits = |text: &str| text.split('e').next().unwrap().replace(['"', '.'], "").trim_end_matches('0').to_owned();
+            assert_eq!(digits(&read[1].to_string()), digits(&number));
+        }
+    }
+}

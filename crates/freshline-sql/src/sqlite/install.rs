@@ -1,6 +1,7 @@
 //! Makes the log, the triggers and the subscribers match what the namespaces need.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 use serde::Serialize;
@@ -10,7 +11,7 @@ use super::entry::Kind;
 use super::file::in_snapshot;
 use super::outbox::{Stored, shapes};
 use super::triggers::{Trigger, triggers};
-use super::{FORMAT, Outcome, millis};
+use super::{FORMAT, Outcome, millis, prune};
 use crate::Installation;
 use crate::name::literal;
 use crate::watch::{self, Needs, Watches};
@@ -42,21 +43,26 @@ pub(super) fn turn_on_wal(db: &Connection) -> Outcome<Vec<String>> {
 }
 
 /// Installs `needs` for `namespace`, or with none removes it.
-pub(super) fn apply(db: &mut Connection, namespace: &str, needs: Option<&Needs>) -> Outcome<Installation> {
-    if in_snapshot(db, |db| steps(db, namespace, needs, false))?.is_empty() {
+pub(super) fn apply(
+    db: &mut Connection,
+    namespace: &str,
+    retention: Duration,
+    needs: Option<&Needs>,
+) -> Outcome<Installation> {
+    if in_snapshot(db, |db| steps(db, namespace, retention, needs, false))?.is_empty() {
         return Ok(Installation::default());
     }
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let steps = steps(&transaction, namespace, needs, false)?;
+    let steps = steps(&transaction, namespace, retention, needs, false)?;
     steps.iter().try_for_each(|step| transaction.execute_batch(&step.sql))?;
     transaction.commit()?;
     Ok(Installation { changes: steps.into_iter().map(|step| step.said).collect() })
 }
 
 /// Every step, whether or not this file needs it, so that the script also serves another with its schema.
-pub(super) fn script(db: &Connection, needs: &Needs) -> Outcome<String> {
+pub(super) fn script(db: &Connection, retention: Duration, needs: &Needs) -> Outcome<String> {
     let steps: Vec<_> =
-        steps(db, &needs.namespace, Some(needs), true)?.into_iter().map(|it| it.sql).collect();
+        steps(db, &needs.namespace, retention, Some(needs), true)?.into_iter().map(|it| it.sql).collect();
     Ok(format!(
         "-- If your migration tool opens a transaction, run the next line before it, by itself.\n{WAL};\n\n\
          SAVEPOINT freshline;\n\n{}\nRELEASE freshline;\n",
@@ -64,7 +70,13 @@ pub(super) fn script(db: &Connection, needs: &Needs) -> Outcome<String> {
     ))
 }
 
-fn steps(db: &Connection, namespace: &str, needs: Option<&Needs>, all: bool) -> Outcome<Vec<Step>> {
+fn steps(
+    db: &Connection,
+    namespace: &str,
+    retention: Duration,
+    needs: Option<&Needs>,
+    all: bool,
+) -> Outcome<Vec<Step>> {
     let mut plan = Steps { survey: Survey::read(db)?, all, steps: Vec::new() };
     let (mut namespaces, mut subscribers) = (BTreeMap::<String, Watches>::new(), Vec::new());
     if plan.survey.schema.lease.is_some() {
@@ -75,9 +87,13 @@ fn steps(db: &Connection, namespace: &str, needs: Option<&Needs>, all: bool) -> 
         subscribers = Stored::all(db, Some(namespace))?;
     }
     let (before, name) = (namespaces.remove(namespace), literal(namespace));
+    let pruning = prune::trigger(namespace, retention);
     match needs {
         Some(needs) => {
             plan.log(needs);
+            let sql = format!("{}{};\n", pruning.removal(), pruning.sql);
+            let said = format!("set the log's retention to {retention:?}");
+            plan.add(!plan.survey.triggers.contains(&pruning), said, sql);
             let sql =
                 format!("REPLACE INTO freshline_namespaces VALUES ({name}, {});\n", json(&needs.watches)?);
             let said = format!("stored what the namespace {namespace:?} watches");
@@ -86,7 +102,7 @@ fn steps(db: &Connection, namespace: &str, needs: Option<&Needs>, all: bool) -> 
         }
         None if before.is_none() => return Ok(Vec::new()),
         None => {
-            let sql = format!("DELETE FROM freshline_namespaces WHERE name = {name};\n");
+            let sql = format!("DELETE FROM freshline_namespaces WHERE name = {name};\n{}", pruning.removal());
             plan.add(true, format!("removed the namespace {namespace:?}"), sql);
         }
     }
@@ -162,8 +178,9 @@ impl Steps {
             steps.push((true, format!("stopped watching {table}"), sql));
         }
         // These go first, since a trigger's name does not depend on letter case.
-        let spare: String =
-            found.iter().filter(|it| !wanted_names.contains(&it.name)).map(Trigger::removal).collect();
+        let is_spare =
+            |it: &&Trigger| !wanted_names.contains(&it.name) && !it.name.starts_with(prune::TRIGGER);
+        let spare: String = found.iter().filter(is_spare).map(Trigger::removal).collect();
         if !spare.is_empty() {
             self.add(true, "removed the triggers that nothing needs".into(), spare);
         }

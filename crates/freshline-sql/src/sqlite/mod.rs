@@ -2,10 +2,11 @@
 //!
 //! Applications write to the file with no busy timeout, so any lock that Freshline takes can fail one of their
 //! writes. Hence the file is in WAL mode, where reads take none; the relay's progress and the nodes' answers
-//! live in a [file of their own](side); and the only background write is a rare pruning.
+//! live in a [file of their own](side); and a trigger [prunes](prune) the log where it can.
 
 mod catalog;
 mod entry;
+mod errors;
 mod file;
 mod install;
 mod log;
@@ -21,13 +22,13 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
-use freshline_core::backend::{Invalidation, Log, Origin, Outbox, Source};
+use freshline_core::backend::{Invalidation, Origin};
 use freshline_core::{Error, Result};
 use parking_lot::Mutex;
-use rusqlite::ErrorCode;
 
+use self::errors::{Failure, Outcome, check_format, is_statements_fault};
 use self::file::File;
-use crate::database::Backend;
+use crate::backend::Backend;
 use crate::schema::{Descriptions, Inspect, Schema};
 use crate::state::State;
 use crate::tracker::Tracker;
@@ -99,18 +100,6 @@ impl Backend for Sqlite {
         &self.tracker
     }
 
-    fn log(self: Arc<Self>) -> Arc<dyn Log> {
-        self
-    }
-
-    fn source(self: Arc<Self>) -> Arc<dyn Source> {
-        self
-    }
-
-    fn outbox(self: Arc<Self>) -> Arc<dyn Outbox> {
-        self
-    }
-
     async fn tune(&self) -> Result<Vec<String>> {
         self.file.run(|db| install::turn_on_wal(db)).await
     }
@@ -121,19 +110,19 @@ impl Backend for Sqlite {
     }
 
     async fn install(&self, needs: &Needs) -> Result<Installation> {
-        let needs = needs.clone();
-        self.file.run(move |db| install::apply(db, &needs.namespace, Some(&needs))).await
+        let (needs, retention) = (needs.clone(), self.retention);
+        self.file.run(move |db| install::apply(db, &needs.namespace, retention, Some(&needs))).await
     }
 
     async fn install_sql(&self, needs: &Needs) -> Result<String> {
-        let needs = needs.clone();
-        self.file.read(move |db| install::script(db, &needs)).await
+        let (needs, retention) = (needs.clone(), self.retention);
+        self.file.read(move |db| install::script(db, retention, &needs)).await
     }
 
     async fn uninstall(&self, namespace: &str) -> Result<Installation> {
-        let (namespace, file) = (namespace.to_owned(), self.file.clone());
+        let (namespace, retention, file) = (namespace.to_owned(), self.retention, self.file.clone());
         let removal = self.file.run(move |db| {
-            let done = install::apply(db, &namespace, None)?;
+            let done = install::apply(db, &namespace, retention, None)?;
             if catalog::lease(db)?.is_none() {
                 side::remove(&file)?;
             }
@@ -145,64 +134,6 @@ impl Backend for Sqlite {
     fn append_sql(&self, invalidations: &[Invalidation]) -> Sql {
         entry::append(invalidations, &Origin::Application)
     }
-}
-
-/// An [`Error`] that `?` can make from the errors of the driver and of JSON.
-struct Failure(Error);
-
-type Outcome<T> = std::result::Result<T, Failure>;
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
-
-impl From<rusqlite::Error> for Failure {
-    fn from(error: rusqlite::Error) -> Self {
-        let text = error.to_string();
-        Self(match error.sqlite_error_code() {
-            _ if text.starts_with("no such table: freshline_") => not_installed(),
-            Some(ErrorCode::NotADatabase) => {
-                Error::Config("the file is not a SQLite database: check the url".into())
-            }
-            Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
-                Error::Config(format!("SQLite: {text}: let this user write the file and its folder"))
-            }
-            _ => Error::Unavailable(format!("SQLite: {text}")),
-        })
-    }
-}
-
-impl From<serde_json::Error> for Failure {
-    fn from(error: serde_json::Error) -> Self {
-        Self(Error::Config(format!("a row of Freshline's own tables cannot be read ({error}): restore it")))
-    }
-}
-
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
-        Self(Error::Unavailable(format!("the SQLite file cannot be reached: {error}")))
-    }
-}
-
-fn not_installed() -> Error {
-    Error::Config("the change log is not installed: run `freshline install`".into())
-}
-
-fn check_format(format: i64) -> Result<()> {
-    if format > FORMAT {
-        return Err(Error::Config(format!(
-            "Freshline's tables have format {format}, and this release reads up to {FORMAT}: upgrade it"
-        )));
-    }
-    Ok(())
-}
-
-/// Whether the statement is at fault, and not the file or the machine.
-fn is_statements_fault(error: &rusqlite::Error) -> bool {
-    use ErrorCode::{TooBig, TypeMismatch, Unknown};
-    matches!(error.sqlite_error_code(), None | Some(Unknown | TooBig | TypeMismatch))
 }
 
 /// Times are stored as milliseconds since 1970.

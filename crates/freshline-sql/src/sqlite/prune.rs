@@ -1,4 +1,7 @@
-//! Pruning: the one write to the application's file that nobody asked for, so it is rare and short.
+//! Pruning. A trigger does it inside the application's own writes, so that nobody else takes the lock.
+//!
+//! No trigger can see how far subscribers are. With any, nodes and relays prune: that is the one write to the
+//! application's file that nobody asked for, so it is rare and short.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +11,8 @@ use rusqlite::{Connection, OptionalExtension};
 use super::entry::{Head, Place};
 use super::file::File;
 use super::outbox::Stored;
-use super::{Outcome, Sqlite, millis, now};
+use super::triggers::Trigger;
+use super::{Outcome, Sqlite, digest, millis, now};
 
 /// How long past the retention, and for how many rows, pruning waits for a subscriber.
 const SUBSCRIBER_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -20,6 +24,16 @@ const PATIENCE: i64 = 24;
 /// Until rows are two retentions old, pruning waits for writers to pause this long.
 const LULL_MS: i64 = 2_000;
 
+/// How the name of each namespace's [`trigger`] begins.
+pub(super) const TRIGGER: &str = "freshline_log_prune_";
+
+/// The trigger that prunes for one namespace. Of several, the one with the shortest retention applies.
+pub(super) fn trigger(namespace: &str, retention: Duration) -> Trigger {
+    let name = format!("{TRIGGER}{:016x}", digest(&namespace));
+    let sql = include_str!("prune.sql").trim_end().replace("{name}", &name);
+    Trigger { name, sql: sql.replace("{retention}", &millis(retention).to_string()) }
+}
+
 impl Sqlite {
     /// Writes at most once in half a retention, unless there is more than one call can delete.
     pub(super) async fn prune_if_due(&self) -> Result<()> {
@@ -27,9 +41,11 @@ impl Sqlite {
             return Ok(());
         }
         let (file, retention) = (self.file.clone(), millis(self.retention));
-        let Some((mut oldest, keep)) = self.file.read(move |db| due(db, &file, retention)).await? else {
-            return Ok(());
-        };
+        let trigger = trigger(&self.namespace, self.retention);
+        let looking = self
+            .file
+            .read(move |db| if does_it(db, &trigger)? { Ok(None) } else { due(db, &file, retention) });
+        let Some((mut oldest, keep)) = looking.await? else { return Ok(()) };
         while oldest < keep.id {
             oldest = self.file.run(move |db| delete(db, oldest, keep)).await?;
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -37,6 +53,13 @@ impl Sqlite {
         *self.pruned_at.lock() = Some(Instant::now());
         Ok(())
     }
+}
+
+/// Whether this trigger is installed, and no subscriber holds it back.
+fn does_it(db: &Connection, trigger: &Trigger) -> Outcome<bool> {
+    let sql =
+        "SELECT 1 FROM sqlite_schema WHERE sql = ?1 AND NOT EXISTS (SELECT 1 FROM freshline_subscribers)";
+    Ok(db.prepare_cached(sql)?.exists([&trigger.sql])?)
 }
 
 /// Deletes one chunk from `oldest` on, and gives the id to go on from.

@@ -136,3 +136,25 @@ fn unhex(digits: &[u8]) -> Vec<u8> {
     let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
     digits.chunks(2).filter_map(byte).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn what_sqlite_quotes_reads_back(text in "[',Xé a\n]{0,6}", bytes: Vec<u8>, integer: i64, real in -1e9..1e9f64) {
+            let db = rusqlite::Connection::open_in_memory().unwrap();
+            for value in [Value::Null, text.clone().into(), bytes.into(), integer.into(), real.into()] {
+                let sql = "SELECT quote(?1) || ',' || quote(?2) || ',' || quote(?1) || ',' || quote(?2)";
+                let logged: String = db.query_row(sql, (&text, &value), |row| row.get(0)).unwrap();
+                assert_eq!(image(&logged), Some(vec![(text.clone(), value); 2]));
+                logged.char_indices().for_each(|(end, _)| drop(image(&logged[..end])));
+            }
+        }
+    }
+}

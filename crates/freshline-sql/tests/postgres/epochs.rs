@@ -96,3 +96,23 @@ async fn a_shortened_lease_is_under_embargo_until_the_old_one_has_run_out() {
     let roll = registry.roll().await.unwrap();
     assert!(roll.lease == Duration::from_millis(100) && roll.embargo > Duration::from_secs(250));
 }
+
+#[tokio::test]
+async fn polls_that_give_up_on_a_slow_new_epoch_leave_one_connection_waiting() {
+    let (server, database) = installed(NOTES, &queries(&[NOTE])).await;
+    let (mut follower, slow) = (Follower::new(&database).await, server.client().await);
+    server.execute("DELETE FROM freshline.epoch").await;
+    slow.batch_execute("BEGIN; SELECT freshline.renew()").await.unwrap();
+    let waiting = async || count(&server, "pg_locks WHERE locktype = 'advisory' AND NOT granted").await;
+    let give_up = async || {
+        let poll = tokio::time::timeout(std::time::Duration::from_millis(200), follower.log.poll(None, None));
+        poll.await.is_err()
+    };
+    freshline_testkit::eventually("one waits", async || give_up().await && waiting().await > 0).await;
+    for _ in 0..4 {
+        assert!(give_up().await);
+    }
+    assert_eq!(waiting().await, 1);
+    slow.batch_execute("COMMIT").await.unwrap();
+    assert!(follower.poll().await.floor.is_some());
+}

@@ -1,7 +1,7 @@
 //! Installing, checking and removing.
 
 use freshline_core::backend::{Invalidation, NodeId, Origin, Subscription};
-use freshline_core::{Error, Tag};
+use freshline_core::{Error, Key, Tag};
 use freshline_sql::Setup;
 use freshline_testkit::Postgres;
 
@@ -130,4 +130,46 @@ async fn tables_are_listed_with_their_keys() {
         (&*members.foreign_keys[0].table, &*members.columns[1].type_name),
         ("accounts", "character varying(9)")
     );
+}
+
+#[tokio::test]
+async fn check_names_a_missing_grant_on_a_table_a_column_or_a_view() {
+    let sql = [NOTE, "SELECT title FROM titles WHERE id = $1"];
+    let (server, _) =
+        installed(&format!("{NOTES} CREATE VIEW titles AS SELECT id, title FROM notes"), &queries(&sql))
+            .await;
+    let database = open(&server.create_role("service").await).await;
+    for (grant, denied) in [
+        ("SELECT freshline.grant_to('service')", [true, true]),
+        ("GRANT SELECT (id, title) ON notes TO service", [true, true]),
+        ("GRANT SELECT (version) ON notes TO service", [false, true]),
+        ("GRANT SELECT ON titles TO service", [false, false]),
+    ] {
+        server.execute(grant).await;
+        let check = database.check(&queries(&sql)).await.unwrap();
+        let found = check.caches.iter().map(|cache| cache.problems.concat().contains("permission denied"));
+        assert!(found.eq(denied) && check.is_ok() == (denied == [false; 2]), "{grant}: {check:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_first_releases_installation_works_as_it_is_and_is_brought_up_to_date() {
+    let sql = "SELECT lower(title) FROM notes WHERE id = $1";
+    let (server, database) = installed(NOTES, &queries(&[sql])).await;
+    server
+        .execute(&format!("DROP FUNCTION freshline.code_revision; {}", include_str!("first_trigger.sql")))
+        .await;
+    let query = database.source().prepare(&spec(sql)).await.unwrap();
+    let mut follower = Follower::new(&database).await;
+    for changes in [&["brought the schema freshline up to date", "rewrote the trigger of notes"][..], &[]] {
+        assert!(database.check(&queries(&[sql])).await.unwrap().is_ok());
+        server.execute("UPDATE notes SET title = title || '!' WHERE id = 1").await;
+        follower.expect(&["notes.id=1"]).await;
+        assert!(follower.last.alarms.is_empty() && query.bind(&1.to_parts()).unwrap().covered);
+        server.execute("CREATE FUNCTION lower(int) RETURNS int RETURN 1").await;
+        follower.expect(&["@cache:cache"]).await;
+        server.execute("DROP FUNCTION lower(int)").await;
+        assert_eq!(database.install(&queries(&[sql])).await.unwrap().changes, changes);
+        follower.expect(&[]).await;
+    }
 }

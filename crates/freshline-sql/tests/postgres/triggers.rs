@@ -237,3 +237,38 @@ async fn installing_after_a_change_of_type_gives_older_sessions_their_row_tags_b
     writer.batch_execute(write).await.unwrap();
     follower.expect(&["notes.id=1"]).await;
 }
+
+#[tokio::test]
+async fn an_update_is_logged_if_and_only_if_it_changes_a_columns_bytes() {
+    let cases = [
+        ("int", "1", "2"),
+        ("positive", "1", "2"),
+        ("varchar(9)", "a", "a "),
+        ("text COLLATE blind", "a", "A"),
+        ("bpchar", "a", "a "),
+        ("feeling", "sad", "glad"),
+        ("bytea", "a", "b"),
+        ("numeric", "1.0", "1.00"),
+        ("float8", "0", "-0"),
+        ("json", "[1]", "[ 1]"),
+    ];
+    let each = cases.iter().enumerate();
+    let (names, columns): (String, String) =
+        each.clone().map(|(n, (kind, ..))| (format!(", c{n}"), format!(", c{n} {kind}"))).unzip();
+    let schema = format!(
+        "CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN feeling AS mood; CREATE DOMAIN positive AS int;
+         CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         CREATE TABLE things (id int {columns}); INSERT INTO things VALUES (1)"
+    );
+    let sql = format!("SELECT id {names} FROM things WHERE id = $1");
+    let (server, database) = installed(&schema, &queries(&[&sql])).await;
+    let (mut follower, writer) = (Follower::new(&database).await, server.client().await);
+    for (n, (_, one, other)) in each {
+        for value in [&format!("'{one}'"), &format!("'{other}'"), "NULL"] {
+            for tags in [&["things.id=1"][..], &[]] {
+                writer.batch_execute(&format!("UPDATE things SET c{n} = {value}")).await.unwrap();
+                follower.expect(tags).await;
+            }
+        }
+    }
+}

@@ -2,8 +2,50 @@ use crate::{App, NOTES, notes_setup};
 
 const HOUR: i64 = 3_600_000;
 
+/// Leaves the file as release 0.1.0 installed it.
+fn drop_pruning_trigger(app: &App) {
+    let sql = "SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = 'freshline_log'";
+    let name: String = app.db.query_row(sql, [], |row| row.get(0)).unwrap();
+    app.run(&format!("DROP TRIGGER {name}"));
+}
+
+fn insert(app: &App, rows: i64) {
+    app.run(&format!(
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
+         INSERT INTO notes (account_id) SELECT 1 FROM n"
+    ));
+}
+
 #[tokio::test]
-async fn the_write_lock_is_taken_only_for_many_rows_in_a_lull_or_for_overdue_ones() {
+async fn with_no_subscriber_the_applications_own_writes_prune_and_nobody_else_takes_the_lock() {
+    let app = App::new(NOTES);
+    let setup = freshline_sql::Setup { subscriptions: Vec::new(), ..notes_setup() };
+    app.install(&setup).await;
+    drop_pruning_trigger(&app);
+    let database = app.install(&setup).await;
+    let log = database.log().unwrap();
+    insert(&app, 5000);
+    app.run(&format!("UPDATE freshline_log SET at = at - 30 * {HOUR}; BEGIN IMMEDIATE"));
+    log.prune().await.unwrap();
+    app.run("COMMIT");
+
+    let from = log.position().await.unwrap();
+    insert(&app, 2000);
+    assert_eq!(app.number("SELECT count(*) FROM freshline_log"), 2001);
+    assert_eq!(log.poll(Some(&from), None).await.unwrap().floor, None);
+
+    // Another namespace's subscriber holds the trigger back, and leaves it in place.
+    database.install(&freshline_sql::Setup { namespace: "other".into(), ..notes_setup() }).await.unwrap();
+    app.run(&format!("UPDATE freshline_log SET at = at - 2 * {HOUR}"));
+    insert(&app, 1000);
+    assert_eq!(app.number("SELECT count(*) FROM freshline_log"), 3001);
+    database.uninstall("other").await.unwrap();
+    insert(&app, 1000);
+    assert_eq!(app.number("SELECT count(*) FROM freshline_log"), 2001);
+}
+
+#[tokio::test]
+async fn without_the_trigger_the_write_lock_is_taken_only_for_many_rows_in_a_lull_or_for_overdue_ones() {
     for (rows, age, is_busy, is_pruned) in [
         (5000, HOUR * 5 / 4, false, false),
         (5000, HOUR * 7 / 4, false, true),
@@ -15,11 +57,9 @@ async fn the_write_lock_is_taken_only_for_many_rows_in_a_lull_or_for_overdue_one
         let app = App::new(NOTES);
         let setup = freshline_sql::Setup { subscriptions: Vec::new(), ..notes_setup() };
         let log = app.install(&setup).await.log().unwrap();
-        app.run(&format!(
-            "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
-             INSERT INTO notes (account_id) SELECT 1 FROM n;
-             UPDATE freshline_log SET at = at - {age}"
-        ));
+        drop_pruning_trigger(&app);
+        insert(&app, rows);
+        app.run(&format!("UPDATE freshline_log SET at = at - {age}"));
         if is_busy {
             // Dated ahead, so that it is recent however slowly the test runs.
             app.run(&format!("UPDATE freshline_log SET at = at + {age} + {HOUR} WHERE id > {rows}"));

@@ -3,6 +3,7 @@
 mod failures;
 mod fixture;
 mod keys;
+mod overloads;
 mod reads;
 mod replicas;
 mod settle;

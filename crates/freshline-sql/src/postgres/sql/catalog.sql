@@ -17,12 +17,16 @@ SELECT json_build_object(
     FROM pg_type t LEFT JOIN pg_range r ON t.oid IN (rngtypid, rngmultitypid)
     WHERE typrelid = 0 AND NOT EXISTS (SELECT FROM pg_type e WHERE e.oid = t.typelem AND e.typrelid <> 0)),
   'functions', (
-    SELECT json_object_agg(proname, purity) FROM (
+    SELECT json_object_agg(proname, json_build_array(purity, revision)) FROM (
       SELECT proname, max(CASE
         WHEN p.oid >= 16384 AND NOT (lanname IN ('c', 'internal') AND EXISTS (
           SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')) THEN 2
-        WHEN provolatile = 'i' THEN 0 ELSE 1 END) AS purity
+        WHEN provolatile = 'i' THEN 0 ELSE 1 END) AS purity, sum(hashtext(p.xmin::text)) AS revision
       FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE prorettype <> 'trigger'::regtype GROUP BY proname) f),
+  -- This and the functions' revisions add up to what `code.sql` gives.
+  'operator_revision', (
+    SELECT coalesce(sum(hashtext(xmin::text)), 0)
+    FROM (SELECT xmin FROM pg_operator WHERE oid >= 16384 UNION ALL SELECT xmin FROM pg_cast WHERE oid >= 16384) own),
   'aggregates', ARRAY(SELECT DISTINCT proname FROM pg_proc WHERE prokind = 'a'),
   'user_casts', ARRAY(
     SELECT json_build_object(

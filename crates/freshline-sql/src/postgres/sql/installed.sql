@@ -1,6 +1,7 @@
 -- What `install` has stored, and the triggers that are really there.
 SELECT json_build_object(
   'lease', date_part('epoch', lease),
+  'has_code_revision', to_regproc('freshline.code_revision') IS NOT NULL,
   'namespaces', (SELECT coalesce(json_object_agg(name, watches), '{}') FROM freshline.namespaces),
   'watches', (SELECT coalesce(json_object_agg(relation, watch), '{}') FROM freshline.watches),
   'subscribers', ARRAY(SELECT json_build_array(namespace, definition) FROM freshline.subscribers),

@@ -18,7 +18,7 @@ CREATE TABLE freshline.watches (
 );
 
 -- One row for each changed row. With no `names` it stands for the whole table. An update has
--- `old_values` only if they differ from the new ones.
+-- `old_values` only if they may differ from the new ones.
 CREATE TABLE freshline.log (
   xid xid8 NOT NULL DEFAULT pg_current_xact_id(),
   at timestamptz NOT NULL DEFAULT clock_timestamp(),

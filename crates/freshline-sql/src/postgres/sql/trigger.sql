@@ -1,10 +1,12 @@
 
--- Every name is qualified, since the writer's search path applies here.
+-- The writer's search path applies here, so every name is qualified. Each expression that runs is set up
+-- again in each transaction, at a cost for each function and operator in it.
 DECLARE
-  changed pg_catalog.int8 := {data};
+  changed pg_catalog.int8;
   raised pg_catalog.int8;
   was pg_catalog.text[];
   is_now pg_catalog.text[];
+  is_busy pg_catalog.bool;
 BEGIN{skip}
   BEGIN
     IF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' THEN
@@ -13,14 +15,15 @@ BEGIN{skip}
         RETURN NULL;
       END IF;{update}
       is_now := {new};
-      was := {old};
-      IF was OPERATOR(pg_catalog.=) is_now THEN
-        was := NULL;
-      END IF;
+      IF (changed OPERATOR(pg_catalog.&) {keys}::pg_catalog.int8) OPERATOR(pg_catalog.>) 0 THEN
+        was := {old};
+      END IF;{updated}
     ELSIF TG_OP OPERATOR(pg_catalog.=) 'INSERT' THEN
-      is_now := {new};
+      changed := {data};
+      is_now := {new};{inserted}
     ELSE
-      was := {old};
+      changed := {data};
+      was := {old};{deleted}
     END IF;
   EXCEPTION WHEN OTHERS THEN
     -- A migration has dropped, renamed or retyped a column. The write goes on, and the whole table is logged.

@@ -1,0 +1,45 @@
+//! What each database implements behind a [`Database`](crate::Database).
+
+use async_trait::async_trait;
+use freshline_core::Result;
+use freshline_core::backend::{Invalidation, Log, Outbox, Source};
+
+use crate::schema::Inspect;
+use crate::statement::Statement;
+use crate::tracker::Tracker;
+use crate::watch::Needs;
+use crate::{Installation, Sql};
+
+/// What is particular to one database.
+#[async_trait]
+pub(crate) trait Backend: Inspect + Log + Source + Outbox {
+    fn tracker(&self) -> &Tracker;
+
+    /// The privilege that the connection lacks to run a statement, with the fix. It reads no row.
+    async fn denial(&self, _: &Statement) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Changes the settings that reading needs, log or no log, and says which.
+    async fn tune(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// What is wrong until [`tune`](Self::tune) has run, with the fix.
+    async fn untuned(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// In one transaction: stores `needs` in place of its namespace's, [merges](crate::watch::merge) the
+    /// watches of all namespaces, and makes the triggers match. It writes nothing when nothing differs.
+    async fn install(&self, needs: &Needs) -> Result<Installation>;
+
+    /// The same as a script, which changes nothing until it is run.
+    async fn install_sql(&self, needs: &Needs) -> Result<String>;
+
+    /// Removes a namespace's watches and subscribers, and with the last namespace the log.
+    async fn uninstall(&self, namespace: &str) -> Result<Installation>;
+
+    /// See [`Database::append_sql`](crate::Database::append_sql).
+    fn append_sql(&self, invalidations: &[Invalidation]) -> Sql;
+}

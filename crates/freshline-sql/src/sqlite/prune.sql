@@ -1,0 +1,6 @@
+CREATE TRIGGER {name} AFTER INSERT ON freshline_log
+WHEN new.id % 100 = 0 AND NOT EXISTS (SELECT 1 FROM freshline_subscribers)
+BEGIN
+  DELETE FROM freshline_log WHERE id < (
+    SELECT max(id) FROM (SELECT id, at FROM freshline_log ORDER BY id LIMIT 300) WHERE at < new.at - {retention});
+END
