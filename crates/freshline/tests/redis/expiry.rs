@@ -75,9 +75,10 @@ async fn short_lived_keys_and_one_off_tags_leave_nothing_behind() {
         }
         io::Result::Ok(vec![0; loads.len()])
     });
-    let (cache, keys) = (cache.build().unwrap(), (0..5000).collect::<Vec<_>>());
-    cache.get_many(&keys).await.unwrap();
+    let (cache, keys) = (cache.build().unwrap(), (0..200_000).collect::<Vec<_>>());
+    cache.get_many(&keys[..100]).await.unwrap();
     assert!(!entries(&redis).await.is_empty());
+    cache.get_many(&keys).await.unwrap();
     node.invalidate(keys.iter().map(|key| Tag::own("once", key))).await.unwrap();
     eventually("only an empty log is left", async || {
         redis.query::<Vec<String>>(&["KEYS", "*"]).await == ["freshline:log:{crm}"]
