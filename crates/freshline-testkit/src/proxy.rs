@@ -5,10 +5,13 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
 
 use crate::servers::Port;
+
+const PIECES_UNDER_WAY: usize = 256;
 
 /// A TCP proxy between two loopback ports that makes network faults.
 #[derive(Debug)]
@@ -85,7 +88,7 @@ impl Proxy {
         self.cut();
     }
 
-    /// Delays each piece of each reply, until [`Proxy::heal`].
+    /// Delays replies, as distance does: one does not hold up the next. Until [`Proxy::heal`].
     pub fn delay(&self, delay: Duration) {
         self.faults.send_modify(|faults| faults.delay = delay);
     }
@@ -140,16 +143,25 @@ async fn pump(
     mut faults: watch::Receiver<Faults>,
     gate: impl Fn(&Faults) -> Option<Duration>,
 ) -> io::Result<()> {
-    let mut buffer = vec![0; 64 * 1024];
-    loop {
-        let length = from.read(&mut buffer).await.unwrap_or(0);
-        let open = *faults.wait_for(|now| gate(now).is_some()).await.map_err(io::Error::other)?;
-        if let Some(delay) = gate(&open).filter(|delay| !delay.is_zero()) {
-            tokio::time::sleep(delay).await;
+    let (sender, mut pieces) = mpsc::channel(PIECES_UNDER_WAY);
+    let read = async move {
+        let mut buffer = vec![0; 64 * 1024];
+        loop {
+            let length = from.read(&mut buffer).await.unwrap_or(0);
+            if sender.send((Instant::now(), buffer[..length].to_vec())).await.is_err() || length == 0 {
+                return Ok(());
+            }
         }
-        if length == 0 {
-            return to.shutdown().await;
+    };
+    let write = async {
+        while let Some((arrived, piece)) = pieces.recv().await {
+            let open = *faults.wait_for(|now| gate(now).is_some()).await.map_err(io::Error::other)?;
+            if let Some(delay) = gate(&open).filter(|delay| !delay.is_zero()) {
+                sleep_until(arrived + delay).await;
+            }
+            to.write_all(&piece).await?;
         }
-        to.write_all(&buffer[..length]).await?;
-    }
+        to.shutdown().await
+    };
+    tokio::try_join!(read, write).map(drop)
 }
