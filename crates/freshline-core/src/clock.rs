@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::sync::AtomicU64;
 
 /// An instant on one node's [`Clock`], in nanoseconds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment(u64);
 
 impl Moment {
@@ -93,6 +93,12 @@ impl Clock {
             Some(custom) => nanos((custom.read)()) + 2 * custom.readings.fetch_add(1, Ordering::AcqRel),
         };
         Moment(Moment::BASE + reading)
+    }
+
+    /// Now, or up to 0.1 ms later. A hit may take this for its start, since a later start only asks for more.
+    #[inline]
+    pub(crate) fn ceiling(&self) -> Moment {
+        if self.0.is_some() { self.now() } else { Moment(Moment::BASE + crate::ceiling::of(system)) }
     }
 
     /// The time that nodes roughly agree on.

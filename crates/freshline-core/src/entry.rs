@@ -10,7 +10,7 @@ use crate::inputs::Inputs;
 use crate::sync::AtomicU64;
 
 /// What a load found. Absence is a value too.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Content<V> {
     Found(V),
     Absent,
@@ -19,8 +19,25 @@ pub(crate) enum Content<V> {
 
 impl<V> Content<V> {
     #[inline]
-    pub(crate) fn value(&self) -> Option<&V> {
+    pub(crate) fn value(self) -> Option<V> {
         if let Self::Found(value) = self { Some(value) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn as_ref(&self) -> Content<&V> {
+        match self {
+            Self::Found(value) => Content::Found(value),
+            Self::Absent => Content::Absent,
+            Self::Hidden => Content::Hidden,
+        }
+    }
+
+    pub(crate) fn map<U>(self, change: impl FnOnce(V) -> U) -> Content<U> {
+        match self {
+            Self::Found(value) => Content::Found(change(value)),
+            Self::Absent => Content::Absent,
+            Self::Hidden => Content::Hidden,
+        }
     }
 }
 

@@ -6,6 +6,7 @@ pub mod backend;
 mod batcher;
 mod breaker;
 mod cache;
+mod ceiling;
 mod clock;
 mod config;
 mod deadline;
@@ -27,6 +28,7 @@ mod tests;
 mod text;
 mod token;
 mod version;
+mod words;
 
 pub use cache::{Answer, Cache, CacheBuilder, Load, Reading, Request, Value};
 pub use clock::Clock;

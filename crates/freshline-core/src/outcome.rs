@@ -1,39 +1,13 @@
 //! What a read gives: the value, and how it came about. The names are the same in every interface.
 
-use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use crate::words::words;
 use crate::{TagId, Version};
 
-macro_rules! named {
-    ($(#[$doc:meta])* $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum $name { $($(#[$each])* #[serde(rename = $word)] $variant,)+ }
-
-        impl $name {
-            /// Every one.
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-
-            /// The name in headers, metrics and logs.
-            pub const fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word,)+ }
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-    };
-}
-
-named! {
+words! {
     /// How a read was answered. Absence is a value, and has the first three.
+    #[non_exhaustive]
     Outcome {
         /// A stored entry was proved current.
         HitCurrent = "hit-current",
@@ -50,8 +24,9 @@ named! {
     }
 }
 
-named! {
+words! {
     /// Where an answer came from.
+    #[non_exhaustive]
     Tier {
         /// This node's memory.
         Memory = "memory",
@@ -62,8 +37,9 @@ named! {
     }
 }
 
-named! {
+words! {
     /// Why a read had its outcome.
+    #[non_exhaustive]
     Reason {
         /// The change log shows that nothing touched the entry.
         ProvedByLog = "proved-by-log",
@@ -94,8 +70,9 @@ named! {
     }
 }
 
-named! {
+words! {
     /// What an event did to the entries on this node whose key it names.
+    #[non_exhaustive]
     EventOutcome {
         /// There was no such entry.
         Miss = "miss",

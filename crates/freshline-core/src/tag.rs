@@ -235,8 +235,7 @@ impl Template {
                 key.len()
             ))
         })?;
-        let table = self.tag.table_name();
-        Ok(part.text().map_or_else(|| Tag::table(table), |value| Tag::row(table, column, value)))
+        Ok(Tag { table: self.tag.table.clone(), row: part.text().map(|value| (column.into(), value.into())) })
     }
 }
 

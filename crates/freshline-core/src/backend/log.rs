@@ -19,7 +19,8 @@ pub trait Log: Send + Sync + 'static {
 
     /// Returns every change that had committed when this call began and is not in `from`.
     ///
-    /// `from` is the position of the last poll that the node applied. One node's polls never overlap.
+    /// `from` is the position of the last poll that the node had applied. Unless the log is local, up to
+    /// [`POLLS_AT_ONCE`](super::POLLS_AT_ONCE) run together, and the node may discard any of them.
     /// `member` is the id under which the node is registered, if it is.
     async fn poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Poll>;
 

@@ -26,3 +26,5 @@ pub use position::{Position, Stamp};
 pub use registry::{Member, NodeId, Registry, Roll};
 pub use shared::{Claimed, SharedTier, Stored, Write};
 pub use source::{Bound, Query, QuerySpec, Row, Source};
+
+pub use crate::follow::POLLS_AT_ONCE;

@@ -12,7 +12,7 @@ use crate::clock::Moment;
 use crate::entry::{Content, Entry, Verdict};
 use crate::node::{Configured, Subject};
 use crate::report::{Audit, CacheReport, Explanation};
-use crate::{EventOutcome, Key, Part, Parts, Policy, Result, Span, Tag, TagId};
+use crate::{CacheConfig, EventOutcome, Key, Part, Parts, Policy, Result, Span, Tag, TagId};
 
 const CHANGES_SHOWN: usize = 10;
 
@@ -58,7 +58,7 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
             Some(coded) => match configured.with_code(name, coded.clone()) {
                 Ok(policy) => (policy, None, false),
                 // Only the configuration defined it, so it goes with its section, as a query cache does.
-                Err(_) if *coded == crate::CacheConfig::default() => (old.policy.clone(), None, true),
+                Err(_) if *coded == CacheConfig::default() => (old.policy.clone(), None, true),
                 Err(error) => return Err(error),
             },
             None => match configured.query(name) {
@@ -78,11 +78,12 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
             if new.wants_lease() {
                 self.node.follower.want_lease();
             }
-            self.memory.resize(new.policy.max_memory);
             // Before, so that the new policy meets no old entry. After, for loads that read the old one.
             let void = || (!keeps_entries).then(|| history.void(whole_cache, false));
             void();
-            self.setup.store(Arc::new(new));
+            let new = Arc::new(new);
+            self.memory.adopt(&new);
+            self.setup.store(new);
             if void().is_some() {
                 self.memory.retain(|_| false);
             }
@@ -164,7 +165,7 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
             }
         };
         let key: TagId = setup.tag.id().row("", &name);
-        let stored = self.memory.find(|entry| (entry.proof.inputs.key == key).then(|| entry.clone()));
+        let stored = self.memory.find(|entry| (entry.proof.inputs.key == key).then(|| entry.entry()));
         let mut need = setup.need(&self.node, now, &Demand::NONE);
         need.watermark = if setup.basis == Basis::Log { watermark } else { Moment::NEVER };
         let (state, why) = match stored.as_ref().map(|entry| entry.proof.judge(&need, &follower.history)) {
@@ -206,7 +207,7 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
 
     fn sweep(&self, now: Moment) {
         let grace = self.setup.load().policy.grace.unwrap_or_default();
-        self.memory.retain(|entry| entry.proof.expires.plus(grace) > now);
+        self.memory.retain(|proof| proof.expires.plus(grace) > now);
     }
 }
 

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::kept::Kept;
 use super::setup::{Basis, Demand};
 use super::share::Offer;
 use super::stats::Count;
@@ -28,11 +29,7 @@ struct Suspect<K, V> {
 }
 
 fn comparable<V: Value>(content: &Content<V>) -> Comparable {
-    match content {
-        Content::Found(value) => Content::Found(serde_json::to_value(value).ok()),
-        Content::Absent => Content::Absent,
-        Content::Hidden => Content::Hidden,
-    }
+    content.as_ref().map(|value| serde_json::to_value(value).ok())
 }
 
 impl<K: Key, V: Value> Inner<K, V> {
@@ -83,7 +80,7 @@ impl<K: Key, V: Value> Inner<K, V> {
     async fn copies(&self, key: &K) -> Result<Vec<Suspect<K, V>>> {
         let setup = self.setup.load_full();
         let suspect = |tier, entry| Suspect { key: key.clone(), tier, entry };
-        let in_memory = self.memory.lock(key).peek(key).cloned();
+        let in_memory = self.memory.lock(key).peek(key).map(Kept::entry);
         let mut copies: Vec<_> = in_memory.map(|entry| suspect(Tier::Memory, entry)).into_iter().collect();
         if let Some(shared) =
             self.node.shared.as_ref().filter(|shared| setup.policy.is_shared() && shared.is_usable())

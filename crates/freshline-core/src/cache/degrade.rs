@@ -42,12 +42,12 @@ impl<K: Key, V: Value> Inner<K, V> {
         let (follower, grace) = (&self.node.follower, setup.policy.grace?);
         let now = follower.clock.now();
         let watermark = if setup.basis == Basis::Log { follower.watermark() } else { Moment::NEVER };
-        let read = self.memory.get(key, |kept| {
-            let proof = &kept.entry.proof;
+        let read = self.memory.get(key, |_, kept| {
+            let proof = &kept.proof;
             let proved = proof.proved.get().max(watermark);
             let ran_out = proof.expires.min(proved.plus(setup.policy.bound()));
             (follower.history.spares(proof) && now < ran_out.plus(grace))
-                .then(|| setup.hit(&kept.entry, now, proved))
+                .then(|| setup.answer(kept.content(), proof, now.since(proved)))
         });
         read.flatten().map(|read| match read.outcome {
             Outcome::NotVisible => read,

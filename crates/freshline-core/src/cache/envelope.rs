@@ -28,7 +28,7 @@ pub(crate) struct Header {
 pub(crate) fn encode<V: Value>(header: &Header, content: &Content<V>) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(256);
     bytes.push(FORMAT);
-    bytes.extend(shape(&content.value()).to_le_bytes());
+    bytes.extend(shape(&content.as_ref().value()).to_le_bytes());
     rmp_serde::encode::write(&mut bytes, header).ok()?;
     // Human-readable on both ends: `flatten` and untagged enums buffer their fields, and always read them so.
     content
@@ -44,5 +44,5 @@ pub(crate) fn decode<V: Value>(bytes: &[u8]) -> Option<(Header, Content<V>)> {
     reader.set_max_depth(256);
     let header = Header::deserialize(&mut reader).ok()?;
     let content = Content::<V>::deserialize(&mut reader.with_human_readable()).ok()?;
-    (shape(&content.value()) == u64::from_le_bytes(*written)).then_some((header, content))
+    (shape(&content.as_ref().value()) == u64::from_le_bytes(*written)).then_some((header, content))
 }

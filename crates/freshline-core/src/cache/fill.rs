@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::job::{Job, Results, Seat};
+use super::kept::Kept;
 use super::setup::Basis;
 use super::{Inner, Value};
 use crate::clock::Moment;
@@ -16,9 +17,7 @@ impl<K: Key, V: Value> Job<K, V> {
     pub(super) async fn miss(&self, seats: &[&Seat<K, V>]) -> Results<V> {
         let follower = &self.cache.node.follower;
         // Any stamp from before the client's work is safe. A recent one spares it a needless refusal.
-        if !follower.is_failing() {
-            follower.catch_up().await.ok();
-        }
+        follower.try_catch_up().await;
         let (reached, at) = (follower.history.reached(), follower.clock.wall().as_millis() as u64);
         let token = |seat: &&Seat<K, V>| {
             let inputs = &seat.named.inputs;
@@ -68,7 +67,7 @@ impl<K: Key, V: Value> Inner<K, V> {
         let proved = if setup.basis == Basis::Ttl { now.minus(age) } else { Moment::NEVER };
         let entry =
             Entry { content, proof: Proof::new(named.inputs.clone(), proved, now.plus(life - age), step) };
-        let kept = self.keep(&entry, named.parts.bytes(), Duration::ZERO, now);
+        let kept = Kept::new::<K>(&entry, &named.parts, Duration::ZERO, now);
         {
             let mut shard = self.memory.lock(key);
             let is_newer = |stored: &Proof| stored.proved.get() > proved && stored.expires > now;
@@ -76,7 +75,7 @@ impl<K: Key, V: Value> Inner<K, V> {
                 .peek(key)
                 .is_some_and(|stored| is_newer(&stored.proof) && follower.history.spares(&stored.proof))
             {
-                self.count_insert(shard.insert(key, kept));
+                self.stats.inserted(shard.insert(key, kept));
             }
         }
         if let Some(shared) = node.shared.as_ref().filter(|shared| policy.is_shared() && shared.is_writable())

@@ -6,16 +6,15 @@ use std::time::Duration;
 use tokio::sync::SetOnce;
 
 use super::job::{Job, Purpose, Seat};
-use super::memory::Kept;
+use super::kept::Kept;
 use super::read::Reader;
 use super::scope::Scope;
 use super::stats::Count;
-use super::weigh::heap_bytes;
 use super::{Inner, Value};
 use crate::clock::Moment;
 use crate::entry::Entry;
 use crate::inputs::Inputs;
-use crate::{Error, Key, Reason, Result, Tier, limits};
+use crate::{Error, Key, Reason, Result, Tier};
 
 /// How long a key that failed twice in a row gives its error again without a load.
 const ERROR_KEPT: Duration = Duration::from_millis(250);
@@ -92,30 +91,6 @@ impl<K: Key, V: Value> Inner<K, V> {
             job.launch();
         }
     }
-
-    pub(super) fn keep(
-        &self,
-        entry: &Entry<V>,
-        key_bytes: usize,
-        refresh_ahead: Duration,
-        now: Moment,
-    ) -> Kept<V> {
-        let value = entry.content.value().map_or(0, heap_bytes);
-        let inputs = entry.proof.inputs.heap_bytes();
-        let key = if std::mem::needs_drop::<K>() { key_bytes + 16 } else { 0 };
-        Kept {
-            entry: entry.clone(),
-            heap: if value > limits::VALUE_BYTES { u32::MAX } else { (value + inputs + key) as u32 },
-            refreshable: !refresh_ahead.is_zero() && entry.proof.expires.since(now) > refresh_ahead,
-        }
-    }
-
-    pub(super) fn count_insert(&self, evicted: Option<usize>) {
-        match evicted {
-            Some(evicted) => self.stats.add(Count::Evictions, evicted),
-            None => self.stats.add(Count::Oversized, 1),
-        }
-    }
 }
 
 impl<K: Key, V: Value> Job<K, V> {
@@ -158,10 +133,10 @@ impl<K: Key, V: Value> Job<K, V> {
             }
             if self.setup.query.is_none() {
                 // A voided entry may be wrong although its version is not: versions restart.
-                let may_stand = |entry: &&Entry<V>| {
+                let may_stand = |entry: &&Kept<V>| {
                     entry.proof.inputs.version().is_some() && cache.node.follower.history.spares(&entry.proof)
                 };
-                previous = stored.filter(may_stand).cloned().map(Box::new);
+                previous = stored.filter(may_stand).map(|kept| Box::new(kept.entry()));
             }
             let flight = flight();
             shard.flights.insert(key.clone(), flight.clone());
@@ -178,9 +153,9 @@ impl<K: Key, V: Value> Job<K, V> {
         if self.purpose != Purpose::Bypass {
             let storable = result.as_ref().ok().filter(|landed| landed.storable);
             let kept = storable.map(|landed| {
-                cache.keep(
+                Kept::new::<K>(
                     &landed.entry,
-                    seat.named.parts.bytes(),
+                    &seat.named.parts,
                     policy.refresh_ahead,
                     self.scope.ticket.began,
                 )
@@ -190,7 +165,7 @@ impl<K: Key, V: Value> Job<K, V> {
                 shard.flights.remove(key);
                 shard.failures.remove(key);
                 match (kept, &result) {
-                    (Some(kept), _) => cache.count_insert(shard.insert(key, kept)),
+                    (Some(kept), _) => cache.stats.inserted(shard.insert(key, kept)),
                     (None, Ok(_)) => shard.remove(key),
                     (None, Err(Error::Miss(_))) => {}
                     (None, Err(error)) => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
+use smallvec::SmallVec;
 
 use super::scope::Scope;
 use crate::{BoxError, Error, Result, Tag, Version};
@@ -124,13 +125,14 @@ impl<K: 'static, V: 'static> Loader<K, V> {
     }
 
     /// Runs the loader. One that takes a key at a time is only ever given one.
-    pub(super) async fn call(&self, mut loads: impl Iterator<Item = Load<K>>) -> Result<Vec<Answer<V>>> {
+    pub(super) async fn call(
+        &self,
+        keys: usize,
+        nth: impl Fn(usize) -> Load<K>,
+    ) -> Result<SmallVec<[Answer<V>; 1]>> {
         match self {
-            Self::Many(load) => load(loads.collect()).await,
-            Self::One(load) => match loads.next() {
-                Some(only) => Ok(vec![load(only).await?]),
-                None => Ok(Vec::new()),
-            },
+            Self::Many(load) => Ok(load((0..keys).map(nth).collect()).await?.into()),
+            Self::One(load) => Ok([load(nth(0)).await?].into()),
         }
     }
 }

@@ -11,33 +11,18 @@ use parking_lot::RwLockWriteGuard;
 use quick_cache::unsync::{Cache, DefaultLifecycle};
 
 use super::flight::{Failure, Flight};
+use super::kept::{Kept, Weight};
+use super::setup::Setup;
 use crate::Key;
-use crate::entry::Entry;
+use crate::entry::Proof;
 use crate::sync::RwLock;
 
 /// An entry must fit its shard, so a small cache has fewer.
 const SMALLEST_SHARD: u64 = 4 << 20;
-/// What quick_cache keeps beside each entry: its hash, links and index, and the memory of evicted keys.
-const BOOKKEEPING: usize = 48;
-
-pub(super) struct Kept<V> {
-    pub(super) entry: Entry<V>,
-    /// The bytes that the key and the entry take outside their own structs.
-    pub(super) heap: u32,
-    /// It lives longer than `refresh_ahead`. One that does not would be reloaded by every hit.
-    pub(super) refreshable: bool,
-}
-
-#[derive(Clone)]
-struct Weight;
-
-impl<K, V> quick_cache::Weighter<K, Kept<V>> for Weight {
-    fn weight(&self, _: &K, kept: &Kept<V>) -> u64 {
-        (size_of::<(K, Kept<V>)>() + BOOKKEEPING) as u64 + u64::from(kept.heap)
-    }
-}
 
 pub(super) struct Shard<K, V> {
+    /// The cache's own, here again because a hit holds this lock anyway.
+    setup: Arc<Setup>,
     entries: Cache<K, Kept<V>, Weight, RandomState>,
     /// The newest load of each key. Only this one may store its result.
     pub(super) flights: HashMap<K, Arc<Flight<V>>>,
@@ -45,8 +30,8 @@ pub(super) struct Shard<K, V> {
 }
 
 impl<K: Key, V> Shard<K, V> {
-    pub(super) fn peek(&self, key: &K) -> Option<&Entry<V>> {
-        self.entries.peek(key).map(|kept| &kept.entry)
+    pub(super) fn peek(&self, key: &K) -> Option<&Kept<V>> {
+        self.entries.peek(key)
     }
 
     pub(super) fn remove(&mut self, key: &K) {
@@ -75,13 +60,19 @@ pub(super) struct Memory<K, V> {
 }
 
 impl<K: Key, V> Memory<K, V> {
-    pub(super) fn new(max_bytes: u64) -> Self {
+    pub(super) fn new(setup: &Arc<Setup>) -> Self {
+        let max_bytes = setup.policy.max_memory;
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         let count = 1 << (max_bytes / SMALLEST_SHARD).clamp(1, cores * 8).ilog2();
         let shard = |_| {
             let entries =
                 Cache::with(max_bytes / count, Weight, RandomState::default(), DefaultLifecycle::default());
-            Padded(RwLock::new(Shard { entries, flights: HashMap::default(), failures: HashMap::default() }))
+            Padded(RwLock::new(Shard {
+                setup: setup.clone(),
+                entries,
+                flights: HashMap::default(),
+                failures: HashMap::default(),
+            }))
         };
         Self { hasher: RandomState::default(), shards: (0..count).map(shard).collect() }
     }
@@ -93,8 +84,9 @@ impl<K: Key, V> Memory<K, V> {
 
     /// Looks at a key's entry where it lies, and counts that as a use.
     #[inline]
-    pub(super) fn get<R>(&self, key: &K, look: impl FnOnce(&Kept<V>) -> R) -> Option<R> {
-        self.shard(key).read().entries.get(key).map(look)
+    pub(super) fn get<R>(&self, key: &K, look: impl FnOnce(&Setup, &Kept<V>) -> R) -> Option<R> {
+        let shard = self.shard(key).read();
+        shard.entries.get(key).map(|kept| look(&shard.setup, kept))
     }
 
     pub(super) fn lock(&self, key: &K) -> RwLockWriteGuard<'_, Shard<K, V>> {
@@ -105,12 +97,15 @@ impl<K: Key, V> Memory<K, V> {
         self.shards.iter().for_each(|shard| change(&mut shard.0.write()));
     }
 
-    pub(super) fn resize(&self, max_bytes: u64) {
-        self.each(|shard| shard.entries.set_capacity(max_bytes / self.shards.len() as u64));
+    pub(super) fn adopt(&self, setup: &Arc<Setup>) {
+        self.each(|shard| {
+            shard.entries.set_capacity(setup.policy.max_memory / self.shards.len() as u64);
+            shard.setup = setup.clone();
+        });
     }
 
-    pub(super) fn retain(&self, keep: impl Fn(&Entry<V>) -> bool) {
-        self.each(|shard| shard.entries.retain(|_, kept| keep(&kept.entry)));
+    pub(super) fn retain(&self, keep: impl Fn(&Proof) -> bool) {
+        self.each(|shard| shard.entries.retain(|_, kept| keep(&kept.proof)));
     }
 
     /// The number of entries, and their bytes.
@@ -120,10 +115,8 @@ impl<K: Key, V> Memory<K, V> {
     }
 
     /// Walks every entry until `look` answers.
-    pub(super) fn find<R>(&self, look: impl Fn(&Entry<V>) -> Option<R>) -> Option<R> {
-        self.shards
-            .iter()
-            .find_map(|shard| shard.0.read().entries.iter().find_map(|(_, kept)| look(&kept.entry)))
+    pub(super) fn find<R>(&self, look: impl Fn(&Kept<V>) -> Option<R>) -> Option<R> {
+        self.shards.iter().find_map(|shard| shard.0.read().entries.iter().find_map(|(_, kept)| look(kept)))
     }
 
     /// Up to `count` keys, from a random place onward.

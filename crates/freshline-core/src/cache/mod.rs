@@ -1,6 +1,7 @@
-//! One cache. A read goes through `read`, which starts or joins a `flight`; a `job` then gets the value by
-//! `share` or by `load`, and lands it in `memory`.
+//! One cache. A read that is no `hit` goes through `read`, which starts or joins a `flight`; a `job` then gets the
+//! value by `share` or by `load`, and lands it in `memory`.
 
+mod answers;
 mod any;
 mod audit;
 mod builder;
@@ -9,13 +10,16 @@ pub(crate) mod envelope;
 mod fill;
 mod flight;
 mod guard;
+mod hit;
 mod job;
+mod kept;
 mod load;
 mod loader;
 mod memory;
 mod probe;
 mod read;
 mod request;
+mod rows;
 mod scope;
 mod setup;
 mod share;
@@ -26,7 +30,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::DropGuard;
@@ -43,12 +46,11 @@ use self::stats::Stats;
 use crate::backend::Query;
 use crate::batcher::Batcher;
 use crate::breaker::Breaker;
-use crate::clock::Moment;
 use crate::entry::Content;
 use crate::node::{Context, Tasks};
 use crate::report::Drift;
 use crate::sync::Mutex;
-use crate::{BoxError, CacheConfig, Error, Key, Node, Policy, Read, Result, Tag, Token};
+use crate::{BoxError, CacheConfig, Error, Key, Node, Policy, Result, Tag, Token};
 
 /// Loads of this many keys must fail in a row to open a cache's circuit breaker.
 const FAILURES_TO_OPEN: u32 = 10;
@@ -101,10 +103,12 @@ impl<K: Key, V: Value> Inner<K, V> {
             || setup.policy.blame(Error::Config("warm holds a key that does not fit the key's type".into()));
         let warm = setup.policy.warm.iter().map(|parts| K::from_parts(parts).ok_or_else(unfit));
         let warm: Vec<K> = warm.collect::<Result<_>>()?;
+        crate::ceiling::calibrate();
+        let setup = Arc::new(setup);
         let cache = Arc::new(Self {
             node: node.clone(),
-            memory: Memory::new(setup.policy.max_memory),
-            setup: ArcSwap::from_pointee(setup),
+            memory: Memory::new(&setup),
+            setup: ArcSwap::new(setup),
             stats: Stats::default(),
             coded,
             loader,
@@ -126,16 +130,6 @@ impl<K: Key, V: Value> Inner<K, V> {
         Ok(cache)
     }
 
-    fn read_slowly<'a>(
-        self: &'a Arc<Self>,
-        key: &'a K,
-        start: Moment,
-        demand: Demand,
-        loader: Option<Loader<K, V>>,
-    ) -> BoxFuture<'a, Result<Read<V>>> {
-        Box::pin(async move { self.read(key, &self.reader(start, demand, loader)).await })
-    }
-
     /// Stores the keys' values without giving them to anyone, so no guard is asked.
     async fn warm(self: &Arc<Self>, keys: &[K]) -> Result<()> {
         let reads = self.read_many(keys, Demand { unguarded: true, ..Demand::STRICT }).await;
@@ -148,10 +142,9 @@ impl<K: Key, V: Value> Inner<K, V> {
         key: &K,
         loader: impl FnOnce() -> Option<Loader<K, V>>,
     ) -> Result<Option<V>> {
-        let start = self.node.follower.clock.now();
-        match self.hit(key, start, &Demand::NONE, |_, entry, _| entry.content.value().cloned()) {
-            Some(value) => Ok(value),
-            None => Ok(self.read_slowly(key, start, Demand::NONE, loader()).await?.value),
+        match self.hit(key, self.at_once(), &Demand::NONE, |_, kept, _| kept.content().value().cloned()) {
+            Ok(value) => Ok(value),
+            Err(lack) => Ok(self.read_on(key, lack, Demand::NONE, loader()).await?.value),
         }
     }
 }

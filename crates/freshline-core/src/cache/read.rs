@@ -7,15 +7,15 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::flight::{Arrival, Boarding, Flight, Landed};
+use super::hit::Lack;
 use super::job::{Job, Purpose};
 use super::loader::Loader;
-use super::memory::Kept;
 use super::scope::Scope;
 use super::setup::{Basis, Demand, Setup};
 use super::stats::Count;
 use super::{Inner, Value};
 use crate::clock::Moment;
-use crate::entry::{Content, Entry, Need, Proof, Verdict};
+use crate::entry::{Need, Proof, Verdict};
 use crate::sync::Mutex;
 use crate::{Error, Key, OnError, Outcome, Read, Reason, Result, Tier, limits};
 
@@ -34,6 +34,8 @@ pub(super) struct Reader<K: Key, V: Value> {
     pub(super) parent: Option<Arc<Scope>>,
     /// Gathers the loads that the keys start, to make one job of them.
     pub(super) batch: Option<Mutex<Option<Job<K, V>>>>,
+    /// Memory has just been asked, and had no entry.
+    pub(super) found_nothing: bool,
 }
 
 /// What a read found in memory.
@@ -44,38 +46,6 @@ enum Look<V> {
 }
 
 impl<K: Key, V: Value> Inner<K, V> {
-    /// Answers from memory, where that takes no waiting and no allocation.
-    #[inline]
-    pub(super) fn hit<R>(
-        &self,
-        key: &K,
-        start: Moment,
-        demand: &Demand,
-        answer: impl FnOnce(&Setup, &Entry<V>, Moment) -> R,
-    ) -> Option<R> {
-        let setup = self.setup.load();
-        if setup.policy.guard.is_some() || demand.bypass || Scope::is_current() {
-            return None;
-        }
-        if setup.basis != Basis::Log && self.node.follower.may_have_missed() {
-            return None;
-        }
-        let need = setup.need(&self.node, start, demand);
-        if setup.basis == Basis::Log && need.watermark < need.at {
-            return None;
-        }
-        let found =
-            self.memory.get(key, |kept| match kept.entry.proof.judge(&need, &self.node.follower.history) {
-                Verdict::Current(proved) if !kept.is_due(&setup, start) => {
-                    let hidden = matches!(kept.entry.content, Content::Hidden);
-                    self.stats.read(Some(if hidden { Outcome::NotVisible } else { Outcome::HitCurrent }));
-                    Some(answer(&setup, &kept.entry, proved))
-                }
-                _ => None,
-            });
-        found.flatten()
-    }
-
     pub(super) fn reader(
         &self,
         start: Moment,
@@ -90,16 +60,23 @@ impl<K: Key, V: Value> Inner<K, V> {
         }
         let need = setup.need(&self.node, start, &demand);
         let purpose = if demand.bypass { Purpose::Bypass } else { Purpose::Read };
-        Reader { setup, demand, need, purpose, loader, parent, batch: None }
+        Reader { setup, demand, need, purpose, loader, parent, batch: None, found_nothing: false }
     }
 
     /// Reads many keys with one barrier, and their loads in as few calls as the loader allows.
     pub(super) async fn read_many(self: &Arc<Self>, keys: &[K], demand: Demand) -> Vec<Result<Read<V>>> {
         let start = self.node.follower.clock.now();
-        let hit =
-            |key| self.hit(key, start, &demand, |setup, entry, proved| Ok(setup.hit(entry, start, proved)));
-        let mut reads: Vec<_> = keys.iter().map(hit).collect();
-        let rest: Vec<usize> = (0..keys.len()).filter(|index| reads[*index].is_none()).collect();
+        let hit = |key, when| self.full_hit(key, when, &demand).map(Ok);
+        let mut reads: Vec<_> = keys.iter().map(|key| hit(key, (start, Moment::NEVER))).collect();
+        let mut rest: Vec<usize> = (0..keys.len()).filter(|index| reads[*index].is_err()).collect();
+        // With a miss among them, its load and the barrier run side by side below.
+        if !rest.is_empty() && rest.iter().all(|index| matches!(reads[*index], Err(Lack::Barrier))) {
+            let when = self.after_barrier(start).await;
+            rest.retain(|index| {
+                reads[*index] = hit(&keys[*index], when);
+                reads[*index].is_err()
+            });
+        }
         for chunk in rest.chunks(limits::BATCH_KEYS) {
             let mut reader = self.reader(start, demand.clone(), None);
             reader.batch = (!matches!(self.loader, Some(Loader::One(_)))).then(Mutex::default);
@@ -111,7 +88,7 @@ impl<K: Key, V: Value> Inner<K, V> {
                 }
                 poll
             });
-            chunk.iter().zip(results.await).for_each(|(index, result)| reads[*index] = Some(result));
+            chunk.iter().zip(results.await).for_each(|(index, result)| reads[*index] = Ok(result));
         }
         reads.into_iter().flatten().collect()
     }
@@ -157,14 +134,16 @@ impl<K: Key, V: Value> Inner<K, V> {
         let mut reason = if reader.demand.bypass { Reason::Bypassed } else { Reason::NotStored };
         let (mut tried_proof, mut joins) = (false, 0);
         if reader.setup.basis != Basis::Log && follower.is_unawaited() {
-            if follower.may_have_missed() && !follower.is_failing() {
+            if follower.may_have_missed() {
                 // These caches do not need the log, so they answer even if the poll fails.
-                follower.barrier(need.start.next()).await.ok();
+                follower.reach(&mut Need { at: need.start.next(), ..need }).await;
             }
             need.step = follower.history.step();
         }
+        let mut found_nothing = reader.found_nothing;
         loop {
-            let look = if reader.demand.bypass { Look::Nothing } else { self.look(key, reader, &need) };
+            let skips = std::mem::take(&mut found_nothing) || reader.demand.bypass;
+            let look = if skips { Look::Nothing } else { self.look(key, reader, &need) };
             let seen = match look {
                 Look::Current(read) => return Ok(read),
                 Look::Nothing => None,
@@ -198,7 +177,7 @@ impl<K: Key, V: Value> Inner<K, V> {
             // An older load may have been overtaken by a commit that this node has not heard of. Learn that
             // first, and not after waiting for it.
             let is_older = flight.scope.ticket.began < need.at && need.watermark < need.at;
-            if !own && is_older && self.await_watermark(&reader.setup, &mut need).await {
+            if !own && is_older && reader.setup.basis == Basis::Log && follower.reach(&mut need).await {
                 continue;
             }
             match self.wait(&flight, reader).await {
@@ -216,27 +195,18 @@ impl<K: Key, V: Value> Inner<K, V> {
     fn look(self: &Arc<Self>, key: &K, reader: &Reader<K, V>, need: &Need) -> Look<V> {
         let (setup, mut due) = (&reader.setup, None);
         let look =
-            self.memory.get(key, |kept| match kept.entry.proof.judge(need, &self.node.follower.history) {
+            self.memory.get(key, |_, kept| match kept.proof.judge(need, &self.node.follower.history) {
                 Verdict::Current(proved) => {
-                    due = kept.is_due(setup, need.start).then_some(kept.entry.proof.expires);
-                    reader.parent.iter().for_each(|parent| parent.inherit(&kept.entry.proof, true));
-                    Look::Current(setup.hit(&kept.entry, need.start, proved))
+                    due = kept.is_due(setup.policy.refresh_ahead, need.start).then_some(kept.proof.expires);
+                    reader.parent.iter().for_each(|parent| parent.inherit(&kept.proof, true));
+                    Look::Current(setup.answer(kept.content(), &kept.proof, need.start.since(proved)))
                 }
-                verdict => Look::Refused(verdict, kept.entry.proof.clone()),
+                verdict => Look::Refused(verdict, kept.proof.clone()),
             });
         if let Some(expires) = due {
             self.refresh(key, reader, expires);
         }
         look.unwrap_or(Look::Nothing)
-    }
-
-    /// Takes a barrier, if that can help. Gives whether the watermark is now recent enough.
-    async fn await_watermark(&self, setup: &Setup, need: &mut Need) -> bool {
-        let follower = &self.node.follower;
-        if setup.basis == Basis::Log && !follower.is_failing() {
-            need.watermark = follower.barrier(need.at).await.unwrap_or(need.watermark);
-        }
-        need.watermark >= need.at
     }
 
     /// Seeks a proof for an unproved entry, by barrier or by probe. Gives false if it is known to be wrong.
@@ -247,8 +217,10 @@ impl<K: Key, V: Value> Inner<K, V> {
         setup: &Setup,
         need: &mut Need,
     ) -> bool {
+        if setup.basis == Basis::Log {
+            self.node.follower.reach(need).await;
+        }
         if setup.basis != Basis::Probe {
-            self.await_watermark(setup, need).await;
             return true;
         }
         let Some((version, began)) = self.probe(setup, key, proof).await else { return true };
@@ -283,7 +255,8 @@ impl<K: Key, V: Value> Inner<K, V> {
     fn deliver(&self, landed: &Landed<V>, reader: &Reader<K, V>, reason: Reason) -> Read<V> {
         let (entry, need) = (&landed.entry, &reader.need);
         reader.parent.iter().for_each(|parent| parent.inherit(&entry.proof, landed.storable));
-        let mut read = reader.setup.hit(entry, need.start, entry.proof.proved.get().max(need.at));
+        let age = need.start.since(entry.proof.proved.get().max(need.at));
+        let mut read = reader.setup.answer(entry.content.as_ref(), &entry.proof, age);
         read.tier = landed.tier;
         if read.outcome == Outcome::NotVisible {
             return read;
@@ -297,37 +270,6 @@ impl<K: Key, V: Value> Inner<K, V> {
             Reason::Changed | Reason::Expired | Reason::Unproved => Outcome::StaleRebuilt,
             _ => Outcome::MissBuilt,
         };
-        read
-    }
-}
-
-impl<V> Kept<V> {
-    /// Whether a hit should reload it ahead of its expiry.
-    #[inline]
-    fn is_due(&self, setup: &Setup, now: Moment) -> bool {
-        self.refreshable && self.entry.proof.expires.since(now) <= setup.policy.refresh_ahead
-    }
-}
-
-impl Setup {
-    /// The answer of a memory hit. Other answers start from it.
-    #[inline]
-    pub(super) fn hit<V: Clone>(&self, entry: &Entry<V>, start: Moment, proved: Moment) -> Read<V> {
-        let inputs = &entry.proof.inputs;
-        let mut read = match &entry.content {
-            Content::Hidden => Read::empty(Outcome::NotVisible, Tier::Memory, Reason::Hidden),
-            content => Read {
-                value: content.value().cloned(),
-                version: inputs.version(),
-                ..Read::empty(Outcome::HitCurrent, Tier::Memory, self.basis.reason())
-            },
-        };
-        read.age = start.since(proved);
-        if self.policy.downstream().is_some() {
-            read.surrogate_keys = inputs.all().flat_map(|dependency| dependency.tag.watches()).collect();
-            read.surrogate_keys.sort_unstable();
-            read.surrogate_keys.dedup();
-        }
         read
     }
 }

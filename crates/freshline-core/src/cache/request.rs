@@ -76,13 +76,10 @@ impl<K: Key, V: Value> Future for Reading<'_, K, V> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         if let Some(Request { cache, keys: key, demand }) = self.request.take() {
-            let start = cache.node.follower.clock.now();
-            if let Some(read) =
-                cache.hit(key, start, &demand, |setup, entry, proved| setup.hit(entry, start, proved))
-            {
-                return Poll::Ready(Ok(read));
+            match cache.full_hit(key, cache.at_once(), &demand) {
+                Ok(read) => return Poll::Ready(Ok(read)),
+                Err(lack) => self.waiting = Some(cache.read_on(key, lack, demand, None)),
             }
-            self.waiting = Some(cache.read_slowly(key, start, demand, None));
         }
         self.waiting.as_mut().map_or(Poll::Pending, |waiting| waiting.as_mut().poll(context))
     }

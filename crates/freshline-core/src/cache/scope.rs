@@ -30,7 +30,6 @@ pub(super) struct Ticket {
 /// What a loader said about one key.
 #[derive(Debug, Default)]
 pub(super) struct Notes {
-    pub(super) key: Parts,
     pub(super) version: Option<Version>,
     pub(super) ttl: Option<Duration>,
     pub(super) tags: Vec<Tag>,
@@ -49,6 +48,8 @@ pub(super) struct Inherited {
 
 #[derive(Debug)]
 struct State {
+    keys: SmallVec<[Parts; 1]>,
+    /// One for each key.
     notes: SmallVec<[Notes; 1]>,
     inherited: Inherited,
     /// The loads that this one's reads wait for.
@@ -77,7 +78,12 @@ impl Scope {
             node,
             depth: parent.map_or(0, |parent| parent.depth + 1),
             lent: Notify::new(),
-            state: Mutex::new(State { notes: SmallVec::new(), inherited, waits_for: Vec::new() }),
+            state: Mutex::new(State {
+                keys: SmallVec::new(),
+                notes: SmallVec::new(),
+                inherited,
+                waits_for: Vec::new(),
+            }),
         }
     }
 
@@ -96,19 +102,27 @@ impl Scope {
         CURRENT.scope(self.clone(), loader)
     }
 
-    /// Makes room for notes on `key`, and gives their index.
-    pub(super) fn open_notes(&self, key: Parts) -> usize {
-        let notes = &mut self.state.lock().notes;
-        notes.push(Notes { key, ..Notes::default() });
-        notes.len() - 1
+    /// Makes room for notes on `keys`, and gives the index of the first.
+    #[inline]
+    pub(super) fn open_notes(&self, keys: impl Iterator<Item = Parts>) -> usize {
+        let mut state = self.state.lock();
+        let first = state.notes.len();
+        for key in keys {
+            state.keys.push(key);
+            state.notes.push(Notes::default());
+        }
+        first
     }
 
-    pub(super) fn note<R>(&self, index: usize, write: impl FnOnce(&mut Notes) -> R) -> R {
-        write(&mut self.state.lock().notes[index])
+    pub(super) fn note(&self, index: usize, write: impl FnOnce(&mut Notes)) {
+        write(&mut self.state.lock().notes[index]);
     }
 
-    pub(super) fn inherited(&self) -> Inherited {
-        self.state.lock().inherited.clone()
+    /// The notes from index `first` on, and what every value inherits.
+    #[inline]
+    pub(super) fn take_notes(&self, first: usize) -> (SmallVec<[Notes; 1]>, Inherited) {
+        let mut state = self.state.lock();
+        (state.notes[first..].iter_mut().map(std::mem::take).collect(), state.inherited.clone())
     }
 
     /// Checks that this loader may read a cache. The read is unaccounted for until [`Scope::inherit`].
@@ -130,8 +144,7 @@ impl Scope {
 
     /// One viewer's answer must not go into an entry that another viewer can read.
     pub(super) fn check_viewer(&self, viewer: &Part) -> Result<()> {
-        let state = self.state.lock();
-        if state.notes.iter().all(|notes| notes.key.contains(viewer)) {
+        if self.state.lock().keys.iter().all(|key| key.contains(viewer)) {
             return Ok(());
         }
         Err(Error::Config(

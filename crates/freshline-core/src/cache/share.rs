@@ -216,7 +216,7 @@ impl<K: Key, V: Value> Job<K, V> {
     ) -> Vec<Open<'a, K, V>> {
         let mut need = self.need;
         if self.setup.basis == Basis::Log && stored.iter().any(|each| matches!(each, Stored::Entry { .. })) {
-            need.watermark = self.catch_up().await.unwrap_or(Moment::NEVER);
+            self.cache.node.follower.reach(&mut need).await;
         }
         let offers = open.iter_mut().zip(stored).map(|(each, stored)| async move {
             if is_same(&std::mem::replace(&mut each.refused, stored.clone()), &stored) {

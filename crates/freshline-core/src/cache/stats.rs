@@ -1,11 +1,11 @@
-//! Counters that cores can raise without fighting over a cache line.
+//! A cache's counters. Each thread has its own, so that raising one is a plain store.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use thread_local::ThreadLocal;
 
 use crate::Outcome;
-
-const STRIPES: usize = 16;
 
 macro_rules! counts {
     ($($variant:ident = $name:literal,)+) => {
@@ -39,23 +39,18 @@ counts! {
 const ERRORS: usize = Outcome::ALL.len();
 const COUNTS: usize = ERRORS + 1;
 
+#[derive(Default)]
 #[repr(align(128))]
 struct Stripe([AtomicU64; COUNTS + NAMES.len()]);
 
-pub(super) struct Stats(Box<[Stripe; STRIPES]>);
-
-impl Default for Stats {
-    fn default() -> Self {
-        Self(Box::new(std::array::from_fn(|_| Stripe(std::array::from_fn(|_| AtomicU64::new(0))))))
-    }
-}
+#[derive(Default)]
+pub(super) struct Stats(ThreadLocal<Stripe>);
 
 impl Stats {
     #[inline]
     fn raise(&self, index: usize, by: u64) {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Ordering::Relaxed));
-        self.0[STRIPE.with(|stripe| *stripe) % STRIPES].0[index].fetch_add(by, Ordering::Relaxed);
+        let counter = &self.0.get_or_default().0[index];
+        counter.store(counter.load(Ordering::Relaxed) + by, Ordering::Relaxed);
     }
 
     /// Counts a read, by its outcome or as an error.
@@ -64,9 +59,19 @@ impl Stats {
         self.raise(outcome.map_or(ERRORS, |outcome| outcome as usize), 1);
     }
 
+    #[inline]
     pub(super) fn add(&self, count: Count, by: usize) {
         if by > 0 {
             self.raise(COUNTS + count as usize, by as u64);
+        }
+    }
+
+    /// Counts the entries that made room for a new one, or with `None` that it can never fit.
+    #[inline]
+    pub(super) fn inserted(&self, evicted: Option<usize>) {
+        match evicted {
+            Some(evicted) => self.add(Count::Evictions, evicted),
+            None => self.add(Count::Oversized, 1),
         }
     }
 

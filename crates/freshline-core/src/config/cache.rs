@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde::de::{self, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::units::{Size, Span, as_text};
+use super::units::{Size, Span};
 use crate::Template;
+use crate::words::{as_text, words};
 
 /// One cache's settings, as written. A missing one takes its default when the node starts.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -123,32 +124,6 @@ impl FromStr for Freshness {
     }
 }
 
-/// Defines a setting that is one of a few words, in any letter case.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-        pub enum $name { $($(#[$each])* $variant,)+ }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word,)+ })
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                match text.trim().to_lowercase().as_str() {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err(format!("{text:?} is not known here: write one of {:?}", [$($word),+])),
-                }
-            }
-        }
-    };
-}
-
 words! {
     /// How many rows a query gives.
     #[derive(Default)]
@@ -202,7 +177,7 @@ impl Preset {
     }
 }
 
-as_text!(Freshness, Rows, OnError, Preset);
+as_text!(Freshness);
 
 /// How long HTTP caches may keep a response.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]

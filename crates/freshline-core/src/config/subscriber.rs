@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::units::{Span, as_text};
+use super::units::Span;
 use crate::backend::Subscription;
+use crate::words::as_text;
 use crate::{Error, Result, Tag};
 
 /// One subscriber's settings, as written. `Debug` leaves out whatever may hold a secret.

@@ -96,6 +96,18 @@ impl History {
         self.state.read().reached.as_ref().is_some_and(|reached| reached.position.reaches(position))
     }
 
+    /// Makes a poll that was sent before the last one was applied continue from that one. False if it cannot,
+    /// because it is behind it, or because it tells of more than changes and may be the older news.
+    pub(crate) fn rebase(&self, poll: &mut Poll) -> bool {
+        let state = self.state.read();
+        let Some(Reached { position, covered, .. }) = state.reached.as_deref() else { return false };
+        poll.changes.retain(|change| !position.sees(*change.commits.start(), *change.commits.end()));
+        poll.floor.is_none()
+            && poll.position.reaches(position)
+            && poll.relations == state.relations
+            && poll.alarms.is_empty() == *covered
+    }
+
     /// Whether no change so far has touched the entry.
     #[inline]
     pub(crate) fn spares(&self, proof: &Proof) -> bool {
@@ -111,14 +123,19 @@ impl History {
     }
 
     /// Whether a change after `step` touched these inputs, or may have.
+    #[inline]
     pub(crate) fn touched(&self, inputs: &Inputs, step: u64) -> bool {
         let suspect = |id: TagId| self.slots[id.slot(SLOTS)].load(Ordering::Acquire) > step;
-        let voided = || self.voided.load(Ordering::Acquire) > step;
-        if !inputs.any(|id, _, _| suspect(id)) {
-            return voided();
+        // The table's slot is nearly always in the processor's cache, and most tables are quiet.
+        if !inputs.any(|id, _, _| suspect(id.any_row()) && suspect(id)) {
+            return self.voided.load(Ordering::Acquire) > step;
         }
+        self.marked(inputs, step)
+    }
+
+    fn marked(&self, inputs: &Inputs, step: u64) -> bool {
         let state = self.state.read();
-        voided() || state.changed(inputs, Since::Step(step))
+        self.voided.load(Ordering::Acquire) > step || state.changed(inputs, Since::Step(step))
     }
 
     /// Judges another node's entry. If it reflects every change so far, this is the step that it is good for.

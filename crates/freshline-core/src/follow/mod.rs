@@ -3,9 +3,14 @@
 mod follower;
 mod history;
 mod marks;
+mod pace;
+mod poller;
 mod settle;
 mod timeline;
+mod waiters;
 
-pub(crate) use follower::{Follower, Heard};
+pub(crate) use follower::Follower;
 pub(crate) use history::{History, Reached};
+pub use pace::POLLS_AT_ONCE;
+pub(crate) use poller::Heard;
 pub(crate) use settle::Settler;

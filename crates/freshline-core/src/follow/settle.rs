@@ -1,14 +1,16 @@
 //! Settle: waits until every node has applied a commit, or has surely stopped serving.
 //!
 //! A round reads the position and the registry, and asks each member to acknowledge. It asks by signal, which
-//! is quick and may be lost, and then by a tag in the log, which nodes answer in the registry. A member that
-//! stays silent is waited out: after a lease its watermark is too old to serve from.
+//! is quick and may be lost, and then by a tag in the log. Nodes answer the first by signal, or in a large fleet
+//! in the registry, and the second always there. A member that stays silent is waited out: after a lease its
+//! watermark is too old to serve from.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -21,6 +23,12 @@ use crate::{Result, Tag};
 /// How long signals get before the log is used too.
 const SIGNAL_GRACE: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(1);
+/// Every node hears each signal, so answering by one costs the square of the fleet. Above this many members,
+/// answers go to the registry.
+const SMALL_FLEET: u32 = 12;
+/// They do not if reading it takes longer than this for each member. While an old transaction is open,
+/// PostgreSQL keeps every answer that was stored, and more of them would slow each poll.
+const SLOW_REGISTRY: Duration = Duration::from_micros(200);
 
 /// A lease, and a margin for clocks that run at different rates.
 fn outlast(lease: Duration) -> Duration {
@@ -30,7 +38,8 @@ fn outlast(lease: Duration) -> Duration {
 /// What nodes say to each other, with a position's epoch and order.
 #[derive(Debug, PartialEq)]
 enum Signal {
-    Wake(u64, u64),
+    /// With whether the answer is to go to the registry.
+    Wake(u64, u64, bool),
     Applied(NodeId, u64, u64),
 }
 
@@ -40,7 +49,7 @@ impl Signal {
         let mut numbers = rest.split(' ').map(|word| u64::from_str_radix(word, 16).ok());
         let mut next = || numbers.next().flatten();
         match kind {
-            "wake" => Some(Self::Wake(next()?, next()?)),
+            "wake" => Some(Self::Wake(next()?, next()?, next() == Some(1))),
             "applied" => Some(Self::Applied(NodeId(next()?), next()?, next()?)),
             _ => None,
         }
@@ -48,7 +57,7 @@ impl Signal {
 
     async fn send(self, registry: &dyn Registry) {
         let text = match self {
-            Self::Wake(epoch, order) => format!("wake {epoch:x} {order:x}"),
+            Self::Wake(epoch, order, store) => format!("wake {epoch:x} {order:x} {}", u8::from(store)),
             Self::Applied(member, epoch, order) => format!("applied {member} {epoch:x} {order:x}"),
         };
         if let Err(error) = within(CALL, "signalling", registry.signal(&text)).await {
@@ -131,10 +140,12 @@ impl Settler {
         let roll = within(CALL, "reading the registry", registry.roll()).await?;
         let (rolled, wait) = (Instant::now(), outlast(roll.lease));
         self.open(&roll, began + wait, rolled + wait);
+        let members = roll.members.len() as u32;
+        let store = members > SMALL_FLEET && rolled - began < SLOW_REGISTRY * members;
         tokio::select! {
             biased;
             () = self.all_acknowledged_or_lapsed() => {}
-            () = self.ask(registry) => {}
+            () = self.ask(registry, store) => {}
         }
         let silent = std::mem::take(&mut self.round.lock().silent);
         self.expel(registry, silent.into_keys().collect(), wait).await;
@@ -175,7 +186,7 @@ impl Settler {
     }
 
     /// Asks by every means, and never returns.
-    async fn ask(&self, registry: &dyn Registry) {
+    async fn ask(&self, registry: &dyn Registry, store: bool) {
         let me = self.follower.member();
         let (epoch, order, others) = {
             let round = self.round.lock();
@@ -188,7 +199,7 @@ impl Settler {
         };
         let by_signal = async {
             if others {
-                Signal::Wake(epoch, order).send(registry).await;
+                Signal::Wake(epoch, order, store).send(registry).await;
             }
         };
         let by_log = async {
@@ -198,15 +209,24 @@ impl Settler {
             self.signals_work.store(false, Ordering::Relaxed);
             let tag = [Invalidation { tag: Tag::table(Heard::SETTLE), version: None }];
             within(CALL, "asking by the log", self.follower.log.append(&tag, &Origin::Node)).await.ok();
-            for pause in std::iter::successors(Some(2), |pause| Some((pause + 2).min(50))) {
-                sleep(Duration::from_millis(pause)).await;
-                if let Ok(roll) = within(CALL, "reading the registry", registry.roll()).await {
-                    self.round.lock().take_in(&roll);
-                    self.acknowledged.notify_waiters();
-                }
+            if !store {
+                self.watch_registry(registry).await;
             }
         };
-        tokio::join!(myself, by_signal, by_log);
+        let by_registry = OptionFuture::from(store.then(|| self.watch_registry(registry)));
+        tokio::join!(myself, by_signal, by_log, by_registry);
+    }
+
+    /// Takes in stored answers, ever less often, and never returns.
+    async fn watch_registry(&self, registry: &dyn Registry) {
+        let began = Instant::now();
+        loop {
+            sleep((began.elapsed() / 4).clamp(Duration::from_micros(100), SIGNAL_GRACE)).await;
+            if let Ok(roll) = within(CALL, "reading the registry", registry.roll()).await {
+                self.round.lock().take_in(&roll);
+                self.acknowledged.notify_waiters();
+            }
+        }
     }
 
     /// Catches up with a position, if this node is a member, and gives what it can then acknowledge.
@@ -250,7 +270,7 @@ impl Settler {
         }
     }
 
-    /// Answers a settle that asked by the log.
+    /// Answers a settle in the registry.
     pub(crate) async fn store_position(&self) {
         let follower = &self.follower;
         if let (Some(registry), Some(member), Some(reached)) =
@@ -265,7 +285,7 @@ impl Settler {
         let Some(registry) = self.follower.log.registry() else { return };
         let (sender, mut signals) = mpsc::channel(4096);
         // Only the latest wake-up is kept: one acknowledgement answers all that came before it.
-        let (wake, mut woken) = tokio::sync::watch::channel((0, 0));
+        let (wake, mut woken) = tokio::sync::watch::channel((0, 0, false));
         let connect = async {
             loop {
                 if let Err(error) = registry.listen(sender.clone()).await {
@@ -277,9 +297,12 @@ impl Settler {
         let receive = async {
             while let Some(text) = signals.recv().await {
                 match Signal::parse(&text) {
-                    Some(Signal::Wake(epoch, order)) => {
+                    Some(Signal::Wake(epoch, order, store)) => {
+                        if store {
+                            self.signals_work.store(true, Ordering::Relaxed);
+                        }
                         wake.send_modify(|last| {
-                            *last = (epoch, if last.0 == epoch { last.1.max(order) } else { order });
+                            *last = (epoch, if last.0 == epoch { last.1.max(order) } else { order }, store);
                         });
                     }
                     Some(Signal::Applied(member, epoch, order)) => {
@@ -294,9 +317,11 @@ impl Settler {
         };
         let answer = async {
             while woken.changed().await.is_ok() {
-                let (epoch, order) = *woken.borrow_and_update();
-                if let Some(applied) = self.apply(epoch, order).await {
-                    applied.send(registry).await;
+                let (epoch, order, store) = *woken.borrow_and_update();
+                match self.apply(epoch, order).await {
+                    Some(_) if store => self.store_position().await,
+                    Some(applied) => applied.send(registry).await,
+                    None => {}
                 }
             }
         };

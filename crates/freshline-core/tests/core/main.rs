@@ -9,6 +9,7 @@ mod fleet;
 mod flights;
 mod lifecycle;
 mod nested;
+mod overlap;
 mod policy;
 mod protection;
 mod second_hand;

@@ -28,6 +28,25 @@ async fn after_a_settle_every_node_has_the_write_by_signals_or_by_polling_alone(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_large_fleet_answers_a_settle_in_the_registry_unless_that_is_slow() {
+    for (size, roll_delay, stored) in [(12, 1, false), (16, 1, true), (16, 5, false)] {
+        let model = unshared().await;
+        let members = join_all((0..size).map(|_| Member::warm(&model, BOUNDED))).await;
+        members[0].link.set_faults(Faults { reply_delay: roll_delay..=roll_delay, ..Faults::default() });
+        let calls = |call| members[1..].iter().map(|member| member.link.calls(call)).sum::<usize>();
+        let before = calls(Call::Acknowledge);
+        for value in 2..4 {
+            model.database.set(Table::Notes, 1, value);
+            assert!(members[0].settle().await < millis(30));
+            assert!(join_all(members.iter().map(Member::value)).await.iter().all(|read| *read == value));
+        }
+        let answers = (calls(Call::Acknowledge) - before, calls(Call::Signal));
+        assert_eq!(answers, if stored { (2 * (size - 1), 0) } else { (0, 2 * (size - 1)) }, "{size} nodes");
+        assert_eq!(members[0].link.calls(Call::Append), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_load_that_began_after_a_poll_was_sent_does_not_outlive_a_write_which_that_poll_saw() {
     let model = unshared().await;
     let (writer, reader) =

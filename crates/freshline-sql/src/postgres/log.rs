@@ -54,10 +54,10 @@ impl Postgres {
     /// `None` means that the epoch or the guard had to be renewed, so the poll must be repeated.
     async fn try_poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Option<Poll>> {
         let known = self.following.lock().guard.clone();
-        let guard = self.guard(known.clone()).await?;
+        let guard = self.guard(known).await?;
         let last = {
             let mut following = self.following.lock();
-            if !known.is_some_and(|known| Arc::ptr_eq(&known, &guard)) {
+            if !following.guard.as_ref().is_some_and(|kept| Arc::ptr_eq(kept, &guard)) {
                 *following = Following { guard: Some(guard.clone()), last: None };
             }
             let fits = |(asked, last): &&(_, Poll)| *asked == member && Some(&last.position) == from;
@@ -89,7 +89,12 @@ impl Postgres {
             lease: seconds(news.lease),
             ..Poll::default()
         };
-        self.following.lock().last = Some((member, poll.clone()));
+        // A poll that ran beside this one may have brought another guard.
+        let mut following = self.following.lock();
+        if following.guard.as_ref().is_some_and(|kept| Arc::ptr_eq(kept, &guard)) {
+            following.last = Some((member, poll.clone()));
+        }
+        drop(following);
         poll.floor = news.floor.map(|floor| floor.in_epoch(news.epoch));
         news.changes.iter().for_each(|logged| logged.add_changes(&mut poll.changes));
         Ok(Some(poll))

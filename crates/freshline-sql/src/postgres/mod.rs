@@ -89,7 +89,7 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
         this: this.clone(),
         settings: settings.clone(),
         identity,
-        polls: Pool::for_log(address.clone(), 1),
+        polls: Pool::for_log(address.clone(), freshline_core::backend::POLLS_AT_ONCE),
         chores,
         loads: Pool::for_loads(address, settings.max_loads),
         replica: replica.map(|address| Pool::for_loads(address, settings.max_loads)),

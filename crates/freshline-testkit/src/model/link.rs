@@ -147,7 +147,8 @@ struct State {
     gates: Vec<Armed>,
     calls: BTreeMap<Call, usize>,
     /// As the last poll found it.
-    untriggered: [bool; 3],
+    /// With the number of the look that showed it.
+    untriggered: (u64, [bool; 3]),
     suspended: Duration,
 }
 
@@ -168,7 +169,7 @@ impl Link {
             faults: Faults::default(),
             gates: Vec::new(),
             calls: BTreeMap::new(),
-            untriggered: [false; 3],
+            untriggered: (0, [false; 3]),
             suspended: Duration::ZERO,
         };
         Self(Arc::new(Shared { model, state: Mutex::new(state), changed: Notify::new() }))
@@ -241,11 +242,13 @@ impl Link {
     }
 
     pub(super) fn is_covered(&self, table: Table) -> bool {
-        !self.0.state.lock().untriggered[table as usize]
+        !self.0.state.lock().untriggered.1[table as usize]
     }
 
-    pub(super) fn learn_coverage(&self, untriggered: [bool; 3]) {
-        self.0.state.lock().untriggered = untriggered;
+    /// As in the real logs, an older look never replaces a newer one.
+    pub(super) fn learn_coverage(&self, look: u64, untriggered: [bool; 3]) {
+        let known = &mut self.0.state.lock().untriggered;
+        *known = (look, untriggered).max(*known);
     }
 
     /// Waits out a stall, and fails if the way is cut.

@@ -1,5 +1,7 @@
 //! The change log and the registry, over a link.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
@@ -9,7 +11,7 @@ use freshline_core::backend::{
 use freshline_core::{Error, Result, Tag};
 use tokio::sync::mpsc;
 
-use super::{Call, Link, Server, Table};
+use super::{Call, Link, Model, Server, Table};
 
 #[async_trait]
 impl Log for Link {
@@ -18,9 +20,10 @@ impl Log for Link {
     }
 
     async fn poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Poll> {
-        let (poll, untriggered) =
-            self.call(Call::Poll, |model| model.database.lock().poll(from, member)).await?;
-        self.learn_coverage(untriggered);
+        static LOOKS: AtomicU64 = AtomicU64::new(1);
+        let look = |model: &Model| (LOOKS.fetch_add(1, Relaxed), model.database.lock().poll(from, member));
+        let (look, (poll, untriggered)) = self.call(Call::Poll, look).await?;
+        self.learn_coverage(look, untriggered);
         Ok(poll)
     }
 

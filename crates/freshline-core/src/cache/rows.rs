@@ -1,0 +1,104 @@
+//! A query cache's load: rows from the replica or the primary, as entries.
+
+use std::any::Any;
+
+use super::Value;
+use super::flight::Landed;
+use super::job::{Job, Purpose, Results, Seat};
+use super::load::one_each;
+use super::setup::Basis;
+use super::stats::Count;
+use crate::backend::{Query, Row, Stamp};
+use crate::breaker::Passage;
+use crate::clock::Moment;
+use crate::deadline::{CALL, within};
+use crate::entry::{Content, Proof};
+use crate::{Error, Json, Key, Parts, Result};
+
+fn keys<K, V>(seats: &[&Seat<K, V>]) -> Vec<Parts> {
+    seats.iter().map(|seat| seat.named.parts.clone()).collect()
+}
+
+impl<K: Key, V: Value> Job<K, V> {
+    pub(super) async fn run_query(&self, query: &dyn Query, seats: &[&Seat<K, V>]) -> Result<Results<V>> {
+        let mut found = self.ask_replica(query, seats).await;
+        found.resize_with(seats.len(), || None);
+        let rest: Vec<_> =
+            seats.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(seat, _)| *seat).collect();
+        let rows = if rest.is_empty() { Vec::new() } else { query.load(&keys(&rest)).await? };
+        let mut loaded =
+            rest.iter().zip(one_each(rows, rest.len())?).map(|(seat, row)| self.entry_of_row(seat, row?));
+        Ok(found.into_iter().filter_map(|found| found.map(Ok).or_else(|| loaded.next())).collect())
+    }
+
+    /// A replica's rows are second-hand: each is taken only if the stamp that came with it passes.
+    async fn ask_replica(&self, query: &dyn Query, seats: &[&Seat<K, V>]) -> Vec<Option<Landed<V>>> {
+        let (node, ticket) = (&self.cache.node, &self.scope.ticket);
+        let usable = node.source.as_ref().is_some_and(|source| source.has_replica())
+            && self.setup.basis == Basis::Log
+            && self.purpose != Purpose::Bypass
+            && !node.follower.is_failing();
+        if !usable {
+            return Vec::new();
+        }
+        let mut found = Vec::new();
+        if node.replica_breaker.pass(ticket.began) != Passage::Open {
+            let (keys, mut need) = (keys(seats), self.need);
+            let limit = CALL.min(self.setup.policy.load_timeout / 2);
+            let (answer, caught_up) = tokio::join!(
+                within(limit, "the replica", query.load_replica(&keys)),
+                node.follower.reach(&mut need)
+            );
+            match &answer {
+                Ok(_) => node.replica_breaker.succeeded(),
+                Err(_) => node.replica_breaker.failed(node.follower.clock.now()),
+            }
+            if let (Ok(Some((stamp, rows))), true) = (answer, caught_up)
+                && let Ok(stamp) = rmp_serde::from_slice::<Stamp>(&stamp)
+            {
+                let admit = |(seat, row): (&&Seat<K, V>, Result<Row>)| {
+                    let mut landed =
+                        self.entry_of_row(seat, row.ok()?).ok().filter(|landed| landed.storable)?;
+                    let Proof { inputs, expires, .. } = landed.entry.proof;
+                    let step = self.cache.admit(&self.setup, &stamp, &inputs)?;
+                    landed.entry.proof = Proof::new(inputs, Moment::NEVER, expires, step);
+                    Some(landed)
+                };
+                found = seats.iter().zip(rows).map(admit).collect();
+            }
+        }
+        let answered = found.iter().flatten().count();
+        self.cache.stats.add(Count::ReplicaLoads, answered);
+        self.cache.stats.add(Count::ReplicaFallbacks, seats.len() - answered);
+        found
+    }
+
+    fn entry_of_row(&self, seat: &Seat<K, V>, row: Row) -> Result<Landed<V>> {
+        let (content, version) = match row {
+            Row::Found(value, version) => (Content::Found(decode(value)?), version),
+            Row::Absent => (Content::Absent, None),
+            Row::Hidden(version) => (Content::Hidden, version),
+        };
+        let inputs = seat.named.inputs.at_version(version, seat.named.versioned);
+        Ok(self.entry(content, inputs, None, seat.named.covered))
+    }
+}
+
+fn decode<V: Value>(row: serde_json::Value) -> Result<V> {
+    let as_json: fn(serde_json::Value) -> Json = Json::from_value;
+    match (&as_json as &dyn Any).downcast_ref::<fn(serde_json::Value) -> V>() {
+        Some(as_json) => Ok(as_json(row)),
+        None => serde_path_to_error::deserialize(row).map_err(misfit::<V>),
+    }
+}
+
+/// Says where a row does not fit its type, without quoting the row as serde's own message does.
+fn misfit<V>(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
+    let message = error.inner().to_string();
+    let cause = match message.rsplit_once(", expected ") {
+        Some((_, expected)) => format!("`{}` should be {expected}", error.path()),
+        None if message.starts_with("missing field") => message,
+        None => format!("`{}` is refused by its type", error.path()),
+    };
+    Error::Config(format!("the query's row does not fit {}: {cause}", std::any::type_name::<V>()))
+}
