@@ -70,7 +70,7 @@ impl Proof {
     }
 
     /// The one rule. Memory hits, shared hits, joined loads, batches and refreshes are all judged here.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn judge(&self, need: &Need, history: &History) -> Verdict {
         let untouched = history.spares(self);
         // Comparing instants is not enough once a change is known:

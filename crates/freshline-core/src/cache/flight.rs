@@ -79,7 +79,7 @@ impl<K: Key, V: Value> Inner<K, V> {
         }
         let mut job = Job::new(self, reader, reader.purpose);
         let boarding = job.seat(key, arrival);
-        job.launch();
+        job.launch(&self.tasks);
         boarding
     }
 
@@ -88,7 +88,7 @@ impl<K: Key, V: Value> Inner<K, V> {
         let mut job = Job::new(self, reader, Purpose::Refresh);
         if let Ok(Boarding::Started(_)) = job.seat(key, Arrival { seen: Some(expires), may_join: true }) {
             self.stats.add(Count::Refreshes, 1);
-            job.launch();
+            job.launch(&self.tasks);
         }
     }
 }

@@ -18,6 +18,7 @@ use super::scope::{Scope, Ticket};
 use super::setup::{Named, Setup};
 use super::{Inner, Value};
 use crate::entry::{Entry, Need};
+use crate::node::Tasks;
 use crate::{Error, Key, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -49,7 +50,8 @@ pub(super) struct Job<K: Key, V: Value> {
     pub(super) cache: Arc<Inner<K, V>>,
     pub(super) setup: Arc<Setup>,
     pub(super) scope: Arc<Scope>,
-    pub(super) loader: Option<Loader<K, V>>,
+    /// The call's own, in place of the cache's.
+    loader: Option<Loader<K, V>>,
     /// What the read that started it needs.
     pub(super) need: Need,
     pub(super) purpose: Purpose,
@@ -74,7 +76,7 @@ impl<K: Key, V: Value> Job<K, V> {
         Self {
             cache: cache.clone(),
             scope: Arc::new(Scope::new(ticket, setup.basis, node.id, parent)),
-            loader: reader.loader.clone().or_else(|| cache.loader.clone()),
+            loader: reader.loader.clone(),
             need: reader.need,
             seats: SmallVec::new(),
             setup,
@@ -82,14 +84,17 @@ impl<K: Key, V: Value> Job<K, V> {
         }
     }
 
-    pub(super) fn launch(self) {
+    pub(super) fn loader(&self) -> Option<&Loader<K, V>> {
+        self.loader.as_ref().or(self.cache.loader.as_ref())
+    }
+
+    pub(super) fn launch(self, tasks: &Tasks) {
         if self.seats.is_empty() {
             return;
         }
         // A load that never waits is done before a task could be made. Nested ones always get a task, so
         // that a long chain of loaders does not share one stack.
         let inline = self.purpose != Purpose::Refresh && self.scope.depth == 0;
-        let cache = self.cache.clone();
         let span =
             tracing::debug_span!("freshline.load", cache = self.setup.policy.name, keys = self.seats.len());
         let mut run =
@@ -97,7 +102,7 @@ impl<K: Key, V: Value> Job<K, V> {
                 async move { AssertUnwindSafe(pin!(self.run())).catch_unwind().instrument(span).await.ok() },
             );
         if !inline || run.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            cache.tasks.spawn(run.map(drop));
+            tasks.spawn(run.map(drop));
         }
     }
 

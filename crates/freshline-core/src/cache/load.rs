@@ -20,7 +20,7 @@ use crate::{Error, Key, Reason, Result, Tier};
 impl<K: Key, V: Value> Job<K, V> {
     /// One result for each seat.
     pub(super) async fn load(&self, seats: &[&Seat<K, V>]) -> Results<V> {
-        let results = match (&self.setup.query, &self.loader) {
+        let results = match (&self.setup.query, self.loader()) {
             (Some(query), _) => self.in_turn(seats, Box::pin(self.run_query(query.as_ref(), seats))).await,
             (None, Some(loader)) => self.in_turn(seats, pin!(self.run_loader(loader, seats))).await,
             (None, None) => return Box::pin(self.miss(seats)).await,

@@ -84,7 +84,7 @@ impl<K: Key, V: Value> Inner<K, V> {
             let results = std::future::poll_fn(|context| {
                 let poll = all.as_mut().poll(context);
                 if let Some(job) = reader.batch.as_ref().and_then(|batch| batch.lock().take()) {
-                    job.launch();
+                    job.launch(&self.tasks);
                 }
                 poll
             });

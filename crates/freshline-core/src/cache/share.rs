@@ -159,7 +159,7 @@ impl<K: Key, V: Value> Job<K, V> {
 
         let (owner, timeout) = (fastrand::u64(..), self.setup.policy.load_timeout);
         let mut deadline = None;
-        let loads = self.setup.query.is_some() || self.loader.is_some();
+        let loads = self.setup.query.is_some() || self.loader().is_some();
         for waits in (0..=WAITS).take_while(|_| answered && loads && shared.is_writable()) {
             if open.is_empty() {
                 return;

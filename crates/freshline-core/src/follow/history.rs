@@ -109,7 +109,7 @@ impl History {
     }
 
     /// Whether no change so far has touched the entry.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn spares(&self, proof: &Proof) -> bool {
         let (step, checked) = (self.step(), proof.checked());
         if checked >= step {
@@ -123,19 +123,15 @@ impl History {
     }
 
     /// Whether a change after `step` touched these inputs, or may have.
-    #[inline]
     pub(crate) fn touched(&self, inputs: &Inputs, step: u64) -> bool {
         let suspect = |id: TagId| self.slots[id.slot(SLOTS)].load(Ordering::Acquire) > step;
         // The table's slot is nearly always in the processor's cache, and most tables are quiet.
+        let voided = || self.voided.load(Ordering::Acquire) > step;
         if !inputs.any(|id, _, _| suspect(id.any_row()) && suspect(id)) {
-            return self.voided.load(Ordering::Acquire) > step;
+            return voided();
         }
-        self.marked(inputs, step)
-    }
-
-    fn marked(&self, inputs: &Inputs, step: u64) -> bool {
         let state = self.state.read();
-        self.voided.load(Ordering::Acquire) > step || state.changed(inputs, Since::Step(step))
+        voided() || state.changed(inputs, Since::Step(step))
     }
 
     /// Judges another node's entry. If it reflects every change so far, this is the step that it is good for.

@@ -18,6 +18,7 @@ use crate::deadline::{CALL, within};
 use crate::{Error, Result};
 
 const REGISTER_RETRY: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_micros(100);
 
 /// A message from another node that came by the log.
 #[derive(Debug)]
@@ -89,13 +90,27 @@ impl Poller<'_> {
             tokio::select! {
                 biased;
                 Some(ended) = running.next() => {
+                    let crowd = follower.waiters.count();
                     self.take(ended);
-                    // The reads that were just woken get to ask again first, so that they share the next poll.
-                    tokio::task::yield_now().await;
+                    self.linger(crowd).await;
                 }
                 () = follower.waiters.wake.notified() => {}
                 () = &mut timer, if due.is_some() => {}
             }
+        }
+    }
+
+    /// Lets a `crowd` of tasks that was just woken ask again, for as long as they keep coming. Sent at once, the
+    /// next poll would serve the first few, and the others would wait for two.
+    async fn linger(&self, crowd: usize) {
+        let (until, mut before) = (Instant::now() + LINGER, 0);
+        loop {
+            tokio::task::yield_now().await;
+            let waiting = self.follower.waiters.count();
+            if waiting >= crowd || waiting == before || Instant::now() >= until {
+                return;
+            }
+            before = waiting;
         }
     }
 

@@ -48,6 +48,10 @@ impl Waiters {
         state.wanted > if any_running { state.sent } else { state.ended }
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.state.lock().waiting.len()
+    }
+
     pub(super) fn poll_sent(&self, sent: Moment) {
         self.state.lock().sent = sent;
     }
