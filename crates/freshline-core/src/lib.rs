@@ -23,6 +23,7 @@ mod outcome;
 pub mod report;
 mod sync;
 mod tag;
+mod template;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -40,6 +41,7 @@ pub use json::Json;
 pub use key::{Key, Part, Parts};
 pub use node::{Fleet, Node, NodeOptions};
 pub use outcome::{EventOutcome, Outcome, Read, Reason, Tier};
-pub use tag::{Tag, TagId, Template};
+pub use tag::{Tag, TagId};
+pub use template::Template;
 pub use token::Token;
 pub use version::Version;

@@ -7,6 +7,11 @@ use crate::{TagId, Version};
 
 words! {
     /// How a read was answered. Absence is a value, and has the first three.
+    ///
+    /// ```
+    /// # use freshline_core::Outcome;
+    /// assert_eq!(Outcome::HitCurrent.to_string(), "hit-current");
+    /// ```
     #[non_exhaustive]
     Outcome {
         /// A stored entry was proved current.
@@ -26,6 +31,11 @@ words! {
 
 words! {
     /// Where an answer came from.
+    ///
+    /// ```
+    /// # use freshline_core::Tier;
+    /// assert_eq!(Tier::Shared.to_string(), "shared");
+    /// ```
     #[non_exhaustive]
     Tier {
         /// This node's memory.
@@ -39,6 +49,11 @@ words! {
 
 words! {
     /// Why a read had its outcome.
+    ///
+    /// ```
+    /// # use freshline_core::Reason;
+    /// assert_eq!(Reason::ProvedByLog.to_string(), "proved-by-log");
+    /// ```
     #[non_exhaustive]
     Reason {
         /// The change log shows that nothing touched the entry.
@@ -72,6 +87,11 @@ words! {
 
 words! {
     /// What an event did to the entries on this node whose key it names.
+    ///
+    /// ```
+    /// # use freshline_core::EventOutcome;
+    /// assert_eq!(EventOutcome::KeptCurrent.to_string(), "kept-current");
+    /// ```
     #[non_exhaustive]
     EventOutcome {
         /// There was no such entry.
@@ -84,6 +104,14 @@ words! {
 }
 
 /// A read's value, with its outcome.
+///
+/// ```
+/// # use freshline_core::{Outcome, Tier};
+/// # freshline_testkit::example(async |_, names| {
+/// let read = names.read(&7).await?;
+/// assert_eq!((read.outcome(), read.tier()), (Outcome::MissBuilt, Tier::Source));
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Read<V> {
     pub(crate) value: Option<V>,
@@ -109,41 +137,99 @@ impl<V> Read<V> {
     }
 
     /// The value, unless it is absent or not visible.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.read(&7).await?.value().map(String::len), Some(3));
+    /// # Ok(()) });
+    /// ```
     pub fn value(&self) -> Option<&V> {
         self.value.as_ref()
     }
 
     /// The same, owned.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.read(&7).await?.into_value(), Some("Ada".to_string()));
+    /// # Ok(()) });
+    /// ```
     pub fn into_value(self) -> Option<V> {
         self.value
     }
 
     /// How the read was answered.
+    ///
+    /// ```
+    /// # use freshline_core::Outcome;
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.read(&7).await?.outcome(), Outcome::MissBuilt);
+    /// assert_eq!(names.read(&7).await?.outcome(), Outcome::HitCurrent);
+    /// # Ok(()) });
+    /// ```
     pub fn outcome(&self) -> Outcome {
         self.outcome
     }
 
     /// Where the answer came from.
+    ///
+    /// ```
+    /// # use freshline_core::Tier;
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.read(&7).await?.tier(), Tier::Source);
+    /// assert_eq!(names.read(&7).await?.tier(), Tier::Memory);
+    /// # Ok(()) });
+    /// ```
     pub fn tier(&self) -> Tier {
         self.tier
     }
 
     /// Why it had that outcome.
+    ///
+    /// ```
+    /// # use freshline_core::Reason;
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.read(&7).await?.reason(), Reason::NotStored);
+    /// assert_eq!(names.read(&7).await?.reason(), Reason::ProvedByLog);
+    /// # Ok(()) });
+    /// ```
     pub fn reason(&self) -> Reason {
         self.reason
     }
 
     /// How long before the read's start the answer was last proved right.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.read(&7).strict().await?.age(), Duration::ZERO);
+    /// # Ok(()) });
+    /// ```
     pub fn age(&self) -> Duration {
         self.age
     }
 
     /// The value's version, if its source gave one.
+    ///
+    /// ```
+    /// # use freshline_core::Version;
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.read(&7).await?.version(), Some(&Version::Number(1)));
+    /// # Ok(()) });
+    /// ```
     pub fn version(&self) -> Option<&Version> {
         self.version.as_ref()
     }
 
     /// For a cache with `downstream`: the labels under which the relay purges this answer from a CDN.
+    ///
+    /// ```
+    /// # use freshline_core::Key;
+    /// # freshline_testkit::example(async |_, names| {
+    /// let labels: Vec<String> = names.read(&7).await?.surrogate_keys().iter().map(ToString::to_string).collect();
+    /// let header = ("Surrogate-Key", labels.join(" "));
+    /// # Ok(()) });
+    /// ```
     pub fn surrogate_keys(&self) -> &[TagId] {
         &self.surrogate_keys
     }

@@ -9,6 +9,13 @@ use crate::text::{optional_time, seconds, time};
 use crate::{Freshness, Span, Tag, Tier, Version};
 
 /// One node, now.
+///
+/// ```
+/// # freshline_testkit::example(async |node, _| {
+/// let report = node.report();
+/// let is_healthy = report.log_error.is_none() && report.alarms.is_empty();
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct NodeReport {
@@ -49,6 +56,13 @@ pub struct NodeReport {
 }
 
 /// One cache on one node.
+///
+/// ```
+/// # freshline_testkit::example(async |node, names| {
+/// names.get(&7).await?;
+/// assert_eq!(node.report().caches[0].reads["miss-built"], 1);
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CacheReport {
@@ -89,6 +103,13 @@ pub struct CacheReport {
 }
 
 /// One change on its way to one node. Only `written` is by the log's clock.
+///
+/// ```
+/// # freshline_testkit::example(async |node, names| {
+/// names.invalidate(&7).await?;
+/// assert_eq!(node.changes(None, 1)?[0].tag, names.tag(&7)?);
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ChangeReport {
@@ -111,6 +132,15 @@ pub struct ChangeReport {
 }
 
 /// Why one key's entry is or is not current on one node.
+///
+/// ```
+/// # use freshline_core::Key;
+/// # freshline_testkit::example(async |node, names| {
+/// names.get(&7).await?;
+/// names.invalidate(&7).await?;
+/// assert_eq!(node.explain("name", 7.to_parts()).await?.state, "changed");
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Explanation {
@@ -137,6 +167,13 @@ pub struct Explanation {
 }
 
 /// What an audit of one cache on one node found.
+///
+/// ```
+/// # freshline_testkit::example(async |node, names| {
+/// names.get(&7).await?;
+/// assert_eq!(node.audit(100).await[0].compared, 1);
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Audit {
@@ -151,6 +188,14 @@ pub struct Audit {
 }
 
 /// An entry that passed the rule and still differed from its source.
+///
+/// ```
+/// # freshline_testkit::example(async |node, _| {
+/// for drift in node.audit(100).await.into_iter().flat_map(|audit| audit.drift) {
+///     eprintln!("{} in {}: {}", drift.key, drift.tier, drift.cause);
+/// }
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Drift {
@@ -166,6 +211,13 @@ pub struct Drift {
 }
 
 /// One node's answer to a question that was put to all.
+///
+/// ```
+/// # freshline_testkit::example(async |node, _| {
+/// let replies = node.fleet().status().await?;
+/// assert!(replies.iter().all(|reply| reply.answer.is_ok()));
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reply<T> {

@@ -7,7 +7,7 @@ use compact_str::{CompactString, format_compact};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{Error, Part, Result, limits};
+use crate::{Error, Result, limits};
 
 /// A table, or the rows of a table that have one value in one column.
 ///
@@ -20,8 +20,7 @@ use crate::{Error, Part, Result, limits};
 /// | `@cache:profile`, `@cache:profile=42` | every entry of a cache, or one key |
 ///
 /// ```
-/// use freshline_core::Tag;
-///
+/// # use freshline_core::Tag;
 /// assert_eq!("notes.id=7".parse::<Tag>()?, Tag::row("notes", "id", 7));
 /// # Ok::<(), freshline_core::Error>(())
 /// ```
@@ -34,36 +33,78 @@ pub struct Tag {
 
 impl Tag {
     /// The whole of `table`, which is written as in SQL: `notes`, `crm."My Notes"`.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// assert_eq!(Tag::table("notes").to_string(), "notes");
+    /// ```
     pub fn table(table: &str) -> Self {
         Self { table: table.into(), row: None }
     }
 
     /// The rows of `table` whose `column` has `value`. Both names are written as in SQL.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// assert_eq!(Tag::row("notes", "id", 7).to_string(), "notes.id=7");
+    /// ```
     pub fn row(table: &str, column: &str, value: impl fmt::Display) -> Self {
         Self { table: table.into(), row: Some((column.into(), format_compact!("{value}"))) }
     }
 
     /// The application's own tag `@name=value`.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// assert_eq!(Tag::own("prices", "eu").to_string(), "@prices=eu");
+    /// ```
     pub fn own(name: &str, value: impl fmt::Display) -> Self {
         Self::row(&format_compact!("@{name}"), "", value)
     }
 
+    /// The rows that have `value` in the column that this names. Without either, the whole table.
+    pub(crate) fn with_value(&self, value: Option<&str>) -> Self {
+        let row = self.row.as_ref().zip(value).map(|((column, _), value)| (column.clone(), value.into()));
+        Self { table: self.table.clone(), row }
+    }
+
     /// The table, or for the application's own tag its name with the `@`.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// assert_eq!(Tag::row("notes", "id", 7).table_name(), "notes");
+    /// ```
     pub fn table_name(&self) -> &str {
         &self.table
     }
 
     /// The column and the value, unless this is a whole table. An own tag's column is empty.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// assert_eq!(Tag::row("notes", "id", 7).column_and_value(), Some(("id", "7")));
+    /// ```
     pub fn column_and_value(&self) -> Option<(&str, &str)> {
         self.row.as_ref().map(|(column, value)| (column.as_str(), value.as_str()))
     }
 
     /// Whether no table stands behind this tag, so that a log takes it as it is.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// assert!(Tag::own("prices", "eu").is_own() && !Tag::table("prices").is_own());
+    /// ```
     pub fn is_own(&self) -> bool {
         self.table.starts_with('@')
     }
 
     /// The hash under which nodes compare this tag.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// assert_eq!(Tag::row("notes", "id", 7).id(), "notes.id = 7".parse::<Tag>()?.id());
+    /// # Ok::<(), freshline_core::BoxError>(())
+    /// ```
     pub fn id(&self) -> TagId {
         let table = TagId::table(&self.table);
         self.column_and_value().map_or(table, |(column, value)| table.row(column, value))
@@ -141,6 +182,12 @@ impl From<Tag> for String {
 ///
 /// The top 24 bits name the table, so an id leads to the ids that stand for its whole table.
 /// It displays as 16 hexadecimal digits, which is also its form as a surrogate key.
+///
+/// ```
+/// # use freshline_core::Tag;
+/// let surrogate_key = Tag::row("notes", "id", 7).id().to_string();
+/// assert_eq!(surrogate_key.len(), 16);
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TagId(pub(crate) u64);
 
@@ -148,11 +195,13 @@ impl TagId {
     const ROW_BITS: u64 = (1 << 40) - 1;
 
     /// The id of a whole table.
+    #[doc(hidden)]
     pub fn table(name: &str) -> Self {
         Self(xxh3_64(name.as_bytes()) & !Self::ROW_BITS)
     }
 
     /// The id of `column=value` in this id's table.
+    #[doc(hidden)]
     #[must_use]
     pub fn row(self, column: &str, value: &str) -> Self {
         let table = self.any_row().0;
@@ -161,6 +210,7 @@ impl TagId {
     }
 
     /// What a change to any row of the table touches. Whole-table dependents watch it.
+    #[doc(hidden)]
     #[must_use]
     #[inline]
     pub fn any_row(self) -> Self {
@@ -170,17 +220,19 @@ impl TagId {
     /// What a change to the whole table touches. Every dependent of the table watches it.
     #[must_use]
     #[inline]
-    pub fn every_row(self) -> Self {
+    fn every_row(self) -> Self {
         Self(self.any_row().0 | 1)
     }
 
     /// The ids that a change with this tag touches.
+    #[doc(hidden)]
     #[inline]
     pub fn touches(self) -> [Self; 2] {
         [if self == self.any_row() { self.every_row() } else { self }, self.any_row()]
     }
 
     /// The ids that a dependent of this tag watches. It is touched when they meet [`TagId::touches`].
+    #[doc(hidden)]
     #[inline]
     pub fn watches(self) -> [Self; 2] {
         [self, self.every_row()]
@@ -196,100 +248,6 @@ impl TagId {
 impl fmt::Display for TagId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
-    }
-}
-
-/// A tag whose value may be a part of the key, as `depends_on` writes it: `orders.customer_id = $1`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Template {
-    tag: Tag,
-    parameter: Option<usize>,
-}
-
-impl Template {
-    /// The rows of `table` whose `column` equals the key's part at `index`, counted from 0.
-    pub fn by_key(table: &str, column: &str, index: usize) -> Self {
-        Self { tag: Tag::row(table, column, format_args!("${}", index + 1)), parameter: Some(index) }
-    }
-
-    /// The tag as written. With a [parameter](Self::parameter), its value is the text `$n`.
-    pub fn tag(&self) -> &Tag {
-        &self.tag
-    }
-
-    /// Which part of the key gives the value, counted from 0.
-    pub fn parameter(&self) -> Option<usize> {
-        self.parameter
-    }
-
-    /// The tag for `key`. No tag names NULL, so a NULL part gives the whole table.
-    pub fn fill(&self, key: &[Part]) -> Result<Tag> {
-        let (Some(index), Some((column, _))) = (self.parameter, self.tag.column_and_value()) else {
-            return Ok(self.tag.clone());
-        };
-        let part = key.get(index).ok_or_else(|| {
-            Error::Input(format!(
-                "`{self}` needs a key of {} parts, and this one has {}",
-                index + 1,
-                key.len()
-            ))
-        })?;
-        Ok(Tag { table: self.tag.table.clone(), row: part.text().map(|value| (column.into(), value.into())) })
-    }
-}
-
-impl From<Tag> for Template {
-    fn from(tag: Tag) -> Self {
-        Self { tag, parameter: None }
-    }
-}
-
-impl fmt::Display for Template {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.tag.fmt(f)
-    }
-}
-
-impl FromStr for Template {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let tag: Tag = text.parse()?;
-        let Some((column, value)) = tag.column_and_value() else { return Ok(tag.into()) };
-        let (table, value) = (tag.table_name(), value.trim());
-        if let Some(quoted) = value.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) {
-            return Ok(Tag::row(table, column, quoted.replace("''", "'")).into());
-        }
-        // Anything else with a `$` in it would silently name a value that no row has.
-        match value.strip_prefix('$').and_then(|number| number.parse().ok()) {
-            Some(number @ 1..=limits::KEY_PARTS) => Ok(Self::by_key(table, column, number - 1)),
-            _ if value.is_empty() || value.contains(['$', ' ', '?']) => Err(Error::Input(format!(
-                "dependency {text:?} must end in one parameter or one value: write $1, 7 or 'some text', \
-                 and list each column as a dependency of its own"
-            ))),
-            _ => Ok(Tag::row(table, column, value).into()),
-        }
-    }
-}
-
-impl TryFrom<String> for Template {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<Template> for String {
-    fn from(template: Template) -> Self {
-        match (template.parameter, template.tag.column_and_value()) {
-            (None, Some((column, value))) => {
-                let quoted = format!("'{}'", value.replace('\'', "''"));
-                Tag::row(template.tag.table_name(), column, quoted).to_string()
-            }
-            _ => template.to_string(),
-        }
     }
 }
 
@@ -312,21 +270,5 @@ mod tests {
         for text in ["", "@", "=7", "notes=7", "notes.=7", "\"notes", "a\0"] {
             assert!(text.parse::<Tag>().is_err(), "{text:?}");
         }
-    }
-
-    #[test]
-    fn a_dependency_that_would_match_no_row_is_refused() {
-        for text in ["t.a = $0", "t.a = $x", "t.a = $1 AND t.b = $2", "t.a = ?", "t.a ="] {
-            assert!(text.parse::<Template>().is_err(), "{text}");
-        }
-        let literal: Template = "t.a = 'it''s $1'".parse().unwrap();
-        assert_eq!(literal.fill(&[]).unwrap(), Tag::row("t", "a", "it's $1"));
-        assert_eq!(String::from(literal.clone()).parse::<Template>().unwrap(), literal);
-    }
-
-    #[test]
-    fn a_null_key_depends_on_the_whole_table() {
-        let template: Template = "t.a=$1".parse().unwrap();
-        assert_eq!(template.fill(&[Part::NULL]).unwrap(), Tag::table("t"));
     }
 }

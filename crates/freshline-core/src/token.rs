@@ -11,6 +11,14 @@ use crate::{TagId, limits};
 ///
 /// It travels as URL-safe text, in a cookie or a header. Any text is a token: one that is garbled, forged or
 /// from another log costs the read a barrier, and nothing else.
+///
+/// ```
+/// # use freshline_core::Token;
+/// # freshline_testkit::example(async |node, names| {
+/// let cookie = node.token().await?.to_string();
+/// let name = names.read(&7).after(Token::from(cookie)).await?;
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Token(pub(crate) Option<Claim>);
 

@@ -99,6 +99,15 @@ pub struct Delivery {
 }
 
 /// How far a subscriber is.
+///
+/// ```
+/// # use freshline_core as freshline;
+/// # use std::time::Duration;
+/// # use freshline::backend::SubscriberStatus;
+/// fn needs_attention(subscriber: &SubscriberStatus) -> bool {
+///     !subscriber.served || subscriber.lag > Duration::from_secs(60)
+/// }
+/// ```
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SubscriberStatus {
     /// Its name.

@@ -11,6 +11,14 @@ use super::scope::Scope;
 use crate::{BoxError, Error, Result, Tag, Version};
 
 /// A loader's answer. A plain value, or an `Option` of one, converts by itself.
+///
+/// ```
+/// # use freshline_core::{Answer, Outcome};
+/// # freshline_testkit::example(async |_, names| {
+/// let hidden = names.get_or_load(&8, |_| async { std::io::Result::Ok(Answer::Hidden) }).await?;
+/// assert_eq!((hidden, names.read(&8).await?.outcome()), (None, Outcome::NotVisible));
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Answer<V> {
@@ -40,6 +48,19 @@ impl<V> From<Option<V>> for Answer<V> {
 ///
 /// A loader may read other caches of the same node, in its own task. The value then inherits what theirs
 /// depend on, and lives no longer than they do. A cycle is an error.
+///
+/// ```
+/// # use freshline_core::Load;
+/// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
+/// # freshline_testkit::example(async |node, names| {
+/// let greetings = node.cache::<u64, String>("greeting").ttl(MINUTE).build()?;
+/// let inner = names.clone();
+/// let greet = move |load: Load<u64>| async move {
+///     inner.get(load.key()).await.map(|name| name.map(|name| format!("Hello, {name}")))
+/// };
+/// assert_eq!(greetings.get_or_load(&7, greet).await?.as_deref(), Some("Hello, Ada"));
+/// # Ok(()) });
+/// ```
 pub struct Load<K> {
     pub(super) key: K,
     pub(super) previous: Option<Version>,
@@ -49,28 +70,82 @@ pub struct Load<K> {
 
 impl<K> Load<K> {
     /// The key to load.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |_, names| {
+    /// let name = names.get_or_load(&8, |load| async move { std::io::Result::Ok(format!("user {}", load.key())) });
+    /// assert_eq!(name.await?.as_deref(), Some("user 8"));
+    /// # Ok(()) });
+    /// ```
     pub fn key(&self) -> &K {
         &self.key
     }
 
     /// The version of the stored value, for a conditional request. See [`Answer::NotModified`].
     /// A value that was invalidated, or whose dependency changed, offers none.
+    ///
+    /// ```
+    /// # use freshline_core::{Answer, Version};
+    /// # freshline_testkit::example(async |_, names| {
+    /// names.get_or_load(&8, |load| async move {
+    ///     let etag = Version::from("etag-1");
+    ///     if load.previous_version() == Some(&etag) {
+    ///         return std::io::Result::Ok(Answer::NotModified);
+    ///     }
+    ///     load.version(etag);
+    ///     Ok(Answer::Found("Grace".to_string()))
+    /// }).await?;
+    /// # Ok(()) });
+    /// ```
     pub fn previous_version(&self) -> Option<&Version> {
         self.previous.as_ref()
     }
 
     /// Gives the value's version. Read both in one snapshot, or the version first.
+    ///
+    /// ```
+    /// # use freshline_core::Version;
+    /// # freshline_testkit::example(async |_, names| {
+    /// names.get_or_load(&8, |load| async move {
+    ///     load.version(3);
+    ///     std::io::Result::Ok("Grace".to_string())
+    /// }).await?;
+    /// assert_eq!(names.read(&8).await?.version(), Some(&Version::Number(3)));
+    /// # Ok(()) });
+    /// ```
     pub fn version(&self, version: impl Into<Version>) {
         self.scope.note(self.index, |notes| notes.version = Some(version.into()));
     }
 
     /// Adds a dependency that the loader has only now learned. It counts from the start of the load, so the
     /// order of reading and declaring does not matter. One that is not watched fails the load.
+    ///
+    /// ```
+    /// # use freshline_core::{Outcome, Tag};
+    /// # freshline_testkit::example(async |node, names| {
+    /// names.get_or_load(&8, |load| async move {
+    ///     load.depends_on(Tag::row("teams", "id", 3));
+    ///     std::io::Result::Ok("Grace, of team 3".to_string())
+    /// }).await?;
+    /// node.invalidate([Tag::row("teams", "id", 3)]).await?;
+    /// assert_eq!(names.read(&8).await?.outcome(), Outcome::StaleRebuilt);
+    /// # Ok(()) });
+    /// ```
     pub fn depends_on(&self, tag: Tag) {
         self.scope.note(self.index, |notes| notes.tags.push(tag));
     }
 
     /// Lets this value live no longer than `ttl` from the start of the load.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # freshline_testkit::example(async |_, names| {
+    /// names.get_or_load(&8, |load| async move {
+    ///     load.shorten_ttl(Duration::from_secs(5));
+    ///     std::io::Result::Ok("Guest".to_string())
+    /// }).await?;
+    /// # Ok(()) });
+    /// ```
     pub fn shorten_ttl(&self, ttl: Duration) {
         self.scope.note(self.index, |notes| notes.ttl = Some(notes.ttl.map_or(ttl, |was| was.min(ttl))));
     }

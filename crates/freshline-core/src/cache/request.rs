@@ -11,6 +11,13 @@ use crate::{Key, Part, Read, Result, Token};
 /// A read that can still ask for more than its cache promises. Await it.
 ///
 /// Made by [`Cache::read`](super::Cache::read), and for many keys by [`Cache::read_many`](super::Cache::read_many).
+///
+/// ```
+/// # freshline_testkit::example(async |node, names| {
+/// let token = node.token().await?;
+/// let read = names.read(&7).viewer(42).after(token).await?;
+/// # Ok(()) });
+/// ```
 #[must_use = "a read does nothing until it is awaited"]
 pub struct Request<'a, K: Key, V: Value, Keys: ?Sized = K> {
     pub(super) cache: &'a Arc<Inner<K, V>>,
@@ -20,12 +27,25 @@ pub struct Request<'a, K: Key, V: Value, Keys: ?Sized = K> {
 
 impl<K: Key, V: Value, Keys: ?Sized> Request<'_, K, V, Keys> {
     /// Reflects every commit that finished before this read began, whatever the cache's freshness.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |_, names| {
+    /// let name = names.read(&7).strict().await?.into_value();
+    /// # Ok(()) });
+    /// ```
     pub fn strict(mut self) -> Self {
         self.demand.bound = std::time::Duration::ZERO;
         self
     }
 
     /// Asks the source, and neither reads nor writes any tier. A guard is still asked, in the same way.
+    ///
+    /// ```
+    /// # use freshline_core::Tier;
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.read(&7).bypass().await?.tier(), Tier::Source);
+    /// # Ok(()) });
+    /// ```
     pub fn bypass(mut self) -> Self {
         self.demand.bypass = true;
         self
@@ -34,12 +54,31 @@ impl<K: Key, V: Value, Keys: ?Sized> Request<'_, K, V, Keys> {
     /// Reflects every write before `token`, which may be its text. It takes a barrier only if this node is
     /// behind. Several tokens add up. Caches that the log does not prove, by `"ttl"` or by a probe,
     /// ignore it.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, names| {
+    /// let cookie = node.token().await?.to_string();
+    /// let name = names.read(&7).after(cookie).await?.into_value();
+    /// # Ok(()) });
+    /// ```
     pub fn after(mut self, token: impl Into<Token>) -> Self {
         self.demand.follow(token.into());
         self
     }
 
     /// Says who the answer is for. A cache with a guard refuses a read that does not.
+    ///
+    /// ```
+    /// # use freshline_core::{CacheConfig, Load, Outcome};
+    /// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
+    /// # freshline_testkit::example(async |node, _| {
+    /// let is_member = |load: Load<(u64, u64)>| async move { std::io::Result::Ok(load.key().1 == 42) };
+    /// let members = node.cache::<_, bool>("member").ttl(MINUTE).loader(is_member).build()?;
+    /// let config = CacheConfig { guard: Some("member($1, $viewer)".into()), ..Default::default() };
+    /// let drafts = node.cache::<u64, String>("draft").config(config).ttl(MINUTE).build()?;
+    /// assert_eq!(drafts.read(&7).viewer(43).await?.outcome(), Outcome::NotVisible);
+    /// # Ok(()) });
+    /// ```
     pub fn viewer(mut self, viewer: impl std::fmt::Display) -> Self {
         self.demand.viewer = Some(Part::new(viewer));
         self
@@ -65,6 +104,15 @@ impl<'a, K: Key, V: Value> IntoFuture for Request<'a, K, V, [K]> {
 }
 
 /// The future of one read. It allocates only if memory cannot answer at once.
+///
+/// ```
+/// # use freshline_core::Reading;
+/// # use std::time::Duration;
+/// # freshline_testkit::example(async |_, names| {
+/// let reading: Reading<'_, u64, String> = names.read(&7).into_future();
+/// let read = tokio::time::timeout(Duration::from_secs(1), reading).await??;
+/// # Ok(()) });
+/// ```
 #[must_use = "a read does nothing until it is awaited"]
 pub struct Reading<'a, K: Key, V: Value> {
     request: Option<Request<'a, K, V>>,

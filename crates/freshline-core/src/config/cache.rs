@@ -12,6 +12,14 @@ use crate::Template;
 use crate::words::{as_text, words};
 
 /// One cache's settings, as written. A missing one takes its default when the node starts.
+///
+/// ```
+/// # use freshline_core::CacheConfig;
+/// # freshline_testkit::example(async |node, _| {
+/// let config = CacheConfig { ttl: Some("15m".parse()?), max_memory: Some("1GB".parse()?), ..Default::default() };
+/// let titles = node.cache::<u64, String>("title").config(config).build()?;
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct CacheConfig {
@@ -68,6 +76,7 @@ pub struct CacheConfig {
 
 impl CacheConfig {
     /// These settings, with those of `base` where these have none.
+    #[doc(hidden)]
     #[must_use]
     pub fn or(self, base: Self) -> Self {
         macro_rules! merge {
@@ -80,6 +89,13 @@ impl CacheConfig {
 }
 
 /// How old an answer may be.
+///
+/// ```
+/// # use freshline_core::Freshness;
+/// # use std::time::Duration;
+/// assert_eq!("2s".parse(), Ok(Freshness::Bounded(Duration::from_secs(2))));
+/// assert_eq!(Freshness::default(), Freshness::Strict);
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Freshness {
     /// A read reflects every commit that finished before it began.
@@ -126,6 +142,11 @@ impl FromStr for Freshness {
 
 words! {
     /// How many rows a query gives.
+    ///
+    /// ```
+    /// # use freshline_core::Rows;
+    /// assert_eq!("many".parse(), Ok(Rows::Many));
+    /// ```
     #[derive(Default)]
     Rows {
         /// An object, or nothing. A second row is an error.
@@ -138,6 +159,11 @@ words! {
 
 words! {
     /// What a read gives when its load fails.
+    ///
+    /// ```
+    /// # use freshline_core::{CacheConfig, Freshness, OnError};
+    /// let config = CacheConfig { on_error: Some(OnError::Empty), freshness: Some(Freshness::Ttl), ..Default::default() };
+    /// ```
     #[derive(Default)]
     OnError {
         /// The error.
@@ -150,6 +176,11 @@ words! {
 
 words! {
     /// A kind of data, with the TTL that suits it.
+    ///
+    /// ```
+    /// # use freshline_core::{CacheConfig, Preset};
+    /// let config = CacheConfig { preset: Some(Preset::Money), ..Default::default() };
+    /// ```
     Preset {
         /// Countries, categories: 6 hours.
         Reference = "reference",
@@ -166,6 +197,12 @@ words! {
 
 impl Preset {
     /// The TTL of a cache that sets none.
+    ///
+    /// ```
+    /// # use freshline_core::Preset;
+    /// # use std::time::Duration;
+    /// assert_eq!(Preset::Flags.ttl(), Duration::from_secs(45));
+    /// ```
     pub fn ttl(self) -> Duration {
         Duration::from_secs(match self {
             Self::Reference => 6 * 3600,
@@ -180,6 +217,13 @@ impl Preset {
 as_text!(Freshness);
 
 /// How long HTTP caches may keep a response.
+///
+/// ```
+/// # use freshline_core::{CacheConfig, Downstream};
+/// let downstream = Downstream::Apart { cdn: "60s".parse()?, browser: "10s".parse()? };
+/// let config = CacheConfig { downstream: Some(downstream), ..Default::default() };
+/// # Ok::<(), freshline_core::BoxError>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Downstream {

@@ -14,6 +14,14 @@ use crate::{Error, Part, Parts, Result};
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 
 /// One cache's checked settings.
+///
+/// ```
+/// # use freshline_core::Freshness;
+/// # freshline_testkit::example(async |_, names| {
+/// let policy = names.policy();
+/// assert_eq!((policy.name(), policy.freshness()), ("name", Freshness::Strict));
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Policy {
     pub(crate) name: String,
@@ -33,6 +41,15 @@ pub struct Policy {
 }
 
 /// The oldest that an answer can be, tier by tier.
+///
+/// ```
+/// # use freshline_core::{Freshness, Span};
+/// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
+/// # freshline_testkit::example(async |node, _| {
+/// let titles = node.cache::<u64, String>("title").ttl(MINUTE).freshness(Freshness::Ttl).build()?;
+/// assert_eq!(titles.policy().staleness().total, Span(MINUTE));
+/// # Ok(()) });
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Staleness {
     /// In memory and Redis together: a copy never outlives its proof, so the two do not add up.
@@ -49,6 +66,7 @@ impl Policy {
     /// Checks every cache of a configuration, and the guards between them.
     ///
     /// An error starts with `cache "NAME": `, and then names the setting.
+    #[doc(hidden)]
     pub fn all(caches: &BTreeMap<String, CacheConfig>) -> Result<BTreeMap<String, Self>> {
         let guards = caches.values().filter_map(|config| config.guard.as_deref()?.parse::<Guard>().ok());
         let guards: Vec<String> = guards.map(|guard| guard.cache).collect();
@@ -207,26 +225,53 @@ impl Policy {
     }
 
     /// The cache's name.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.policy().name(), "name");
+    /// # Ok(()) });
+    /// ```
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// The settings as they were written.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.policy().config().guard, None);
+    /// # Ok(()) });
+    /// ```
     pub fn config(&self) -> &CacheConfig {
         &self.config
     }
 
     /// The longest life of an entry.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.policy().ttl(), Duration::from_secs(600));
+    /// # Ok(()) });
+    /// ```
     pub fn ttl(&self) -> Duration {
         self.ttl
     }
 
     /// How old an answer may be.
+    ///
+    /// ```
+    /// # use freshline_core::Freshness;
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.policy().freshness(), Freshness::Strict);
+    /// # Ok(()) });
+    /// ```
     pub fn freshness(&self) -> Freshness {
         self.freshness
     }
 
     /// What the database needs to know, if the cache has a query.
+    #[doc(hidden)]
     pub fn query_spec(&self) -> Option<QuerySpec> {
         Some(QuerySpec {
             cache: self.name.clone(),
@@ -241,11 +286,23 @@ impl Policy {
     }
 
     /// How long HTTP caches may keep a response. A guarded or unshared value is never theirs to keep.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.policy().downstream(), None);
+    /// # Ok(()) });
+    /// ```
     pub fn downstream(&self) -> Option<Downstream> {
         self.config.downstream.filter(|_| self.guard.is_none() && self.is_shared())
     }
 
     /// The `Cache-Control` of a response that kept the promise.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.policy().cache_control(), "private, no-cache");
+    /// # Ok(()) });
+    /// ```
     pub fn cache_control(&self) -> String {
         match self.downstream() {
             None if self.guard.is_some() || !self.is_shared() => "private, no-store".into(),
@@ -264,6 +321,14 @@ impl Policy {
     }
 
     /// The oldest that an answer can be.
+    ///
+    /// ```
+    /// # use freshline_core::Span;
+    /// # use std::time::Duration;
+    /// # freshline_testkit::example(async |_, names| {
+    /// assert_eq!(names.policy().staleness().total, Span(Duration::ZERO));
+    /// # Ok(()) });
+    /// ```
     pub fn staleness(&self) -> Staleness {
         let node = self.bound();
         let degraded = self.grace.unwrap_or_default();

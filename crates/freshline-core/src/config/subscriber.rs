@@ -13,6 +13,15 @@ use crate::words::as_text;
 use crate::{Error, Result, Tag};
 
 /// One subscriber's settings, as written. `Debug` leaves out whatever may hold a secret.
+///
+/// ```
+/// # use freshline_core::SubscriberConfig;
+/// let search = SubscriberConfig {
+///     url: "http://127.0.0.1:9200/changed".into(),
+///     tables: vec!["notes".into()],
+///     ..Default::default()
+/// };
+/// ```
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SubscriberConfig {
@@ -57,6 +66,12 @@ pub struct SubscriberConfig {
 }
 
 /// A request of its own for whole-table events.
+///
+/// ```
+/// # use freshline_core::{RequestConfig, SubscriberConfig};
+/// let reindex = RequestConfig { url: "http://127.0.0.1:9200/reindex".into(), ..Default::default() };
+/// let search = SubscriberConfig { whole_table: Some(reindex), ..Default::default() };
+/// ```
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RequestConfig {
@@ -72,9 +87,11 @@ pub struct RequestConfig {
 
 impl SubscriberConfig {
     /// How often a relay looks for changes while there are none.
+    #[doc(hidden)]
     pub const POLL: Duration = Duration::from_millis(100);
 
     /// Checks all that needs neither the database nor a client. The relay checks URLs and placeholders.
+    #[doc(hidden)]
     pub fn validate(&self, name: &str) -> Result<()> {
         self.fault(name).map_or(Ok(()), |fault| Err(Error::Config(format!("subscriber {name:?}: {fault}"))))
     }
@@ -131,6 +148,7 @@ impl SubscriberConfig {
     }
 
     /// What the database has to know of this subscriber.
+    #[doc(hidden)]
     pub fn subscription(&self, name: &str) -> Subscription {
         Subscription {
             name: name.to_owned(),
@@ -141,26 +159,31 @@ impl SubscriberConfig {
     }
 
     /// `coalesce`, or its default.
+    #[doc(hidden)]
     pub fn coalesce(&self) -> Duration {
         self.coalesce.map_or(Duration::from_millis(200), |span| span.0)
     }
 
     /// `timeout`, or its default.
+    #[doc(hidden)]
     pub fn timeout(&self) -> Duration {
         self.timeout.map_or(Duration::from_secs(10), |span| span.0)
     }
 
     /// `repeat_after`, or its default.
+    #[doc(hidden)]
     pub fn repeat_after(&self) -> Option<Duration> {
         self.repeat_after.map(|span| span.0).or(self.purges().then_some(Duration::from_secs(5)))
     }
 
     /// `verify_interval`, or its default.
+    #[doc(hidden)]
     pub fn verify_interval(&self) -> Duration {
         self.verify_interval.map_or(Duration::from_secs(600), |span| span.0)
     }
 
     /// Whether it purges a CDN by surrogate key: its request holds `{{tags}}`.
+    #[doc(hidden)]
     pub fn purges(&self) -> bool {
         let mut texts = self.headers.values().chain(&self.body).chain([&self.url]);
         texts.any(|text| text.to_lowercase().replace(char::is_whitespace, "").contains("{{tags}}"))
@@ -170,12 +193,25 @@ impl SubscriberConfig {
     ///
     /// Such a response leaves the server no later than this after any commit that it misses, and so has the
     /// other half of `repeat_after` to reach the CDN before the second purge does.
+    ///
+    /// ```
+    /// # use freshline_core::SubscriberConfig;
+    /// # use std::time::Duration;
+    /// let cdn = SubscriberConfig { body: Some("{{tags}}".into()), ..Default::default() };
+    /// assert_eq!(cdn.purgeable_age(), Some(Duration::from_millis(2500)));
+    /// ```
     pub fn purgeable_age(&self) -> Option<Duration> {
         self.repeat_after().filter(|_| self.purges()).map(|delay| delay / 2)
     }
 
     /// The longest from a commit until the receiver has it (for a purge: has it twice), while a relay runs,
     /// the receiver answers within `timeout` and no backlog is ahead of it.
+    ///
+    /// ```
+    /// # use freshline_core::SubscriberConfig;
+    /// # use std::time::Duration;
+    /// assert_eq!(SubscriberConfig::default().window(), Duration::from_millis(10_300));
+    /// ```
     pub fn window(&self) -> Duration {
         let turn = self.rate_limit.map_or(Duration::ZERO, Rate::spacing);
         Self::POLL + self.coalesce() + self.repeat_after().unwrap_or_default() + turn + self.timeout()
@@ -220,6 +256,12 @@ fn names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
 }
 
 /// A rate in configuration: `"50/s"`, `"1000/h"`, `"5/10s"`.
+///
+/// ```
+/// # use freshline_core::{Rate, SubscriberConfig};
+/// let limited = SubscriberConfig { rate_limit: Some("50/s".parse::<Rate>()?), ..Default::default() };
+/// # Ok::<(), freshline_core::BoxError>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Rate {
     count: u32,
@@ -228,6 +270,7 @@ pub struct Rate {
 
 impl Rate {
     /// The time from one request to the next at this rate.
+    #[doc(hidden)]
     pub fn spacing(self) -> Duration {
         self.period / self.count
     }

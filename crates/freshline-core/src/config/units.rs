@@ -9,6 +9,13 @@ use crate::words::as_text;
 as_text!(Span, Size);
 
 /// A duration in configuration: `"200ms"`, `"15m"`, `"1h 30m"`.
+///
+/// ```
+/// # use freshline_core::Span;
+/// # use std::time::Duration;
+/// assert_eq!("1m 30s".parse(), Ok(Span(Duration::from_secs(90))));
+/// assert!("90".parse::<Span>().is_err());
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span(pub Duration);
 
@@ -42,6 +49,11 @@ impl FromStr for Span {
 }
 
 /// A number of bytes in configuration: `"64MiB"`, `"1.5 GB"`.
+///
+/// ```
+/// # use freshline_core::Size;
+/// assert_eq!("64MiB".parse(), Ok(Size(64 << 20)));
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Size(pub u64);
 

@@ -70,12 +70,30 @@ impl Context {
 
 impl Node {
     /// Starts to describe a cache whose values the application computes.
+    ///
+    /// ```
+    /// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
+    /// # freshline_testkit::example(async |node, _| {
+    /// let titles = node.cache::<u64, String>("title").ttl(MINUTE).build()?;
+    /// # Ok(()) });
+    /// ```
     pub fn cache<K: Key, V: Value>(&self, name: &str) -> CacheBuilder<K, V> {
         CacheBuilder::new(self.clone(), name)
     }
 
     /// Opens the configuration's query cache `name`. Rows are decoded into `V` by column name: use a `Vec` for
     /// `rows = "many"`, or [`Json`] for the text. Opening it again with the same types gives the same entries.
+    ///
+    /// ```no_run
+    /// # freshline_testkit::example(async |node, _| {
+    /// #[derive(Clone, serde::Serialize, serde::Deserialize)]
+    /// struct Note {
+    ///     id: i64,
+    ///     title: String,
+    /// }
+    /// let notes = node.query::<i64, Vec<Note>>("account-notes")?.get(&3).await?;
+    /// # Ok(()) });
+    /// ```
     pub fn query<K: Key, V: Value>(&self, name: &str) -> Result<Cache<K, V>> {
         let cache = self.context.caches.lock().query(&self.context, name)?;
         Ok(Cache::new(self.clone(), cache))
@@ -101,6 +119,14 @@ impl Node {
     }
 
     /// The policy of each cache in the configuration, by name.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, _| {
+    /// for (name, policy) in node.policies() {
+    ///     println!("{name} lives {:?}", policy.ttl());
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub fn policies(&self) -> BTreeMap<String, Policy> {
         self.context.caches.lock().configured.policies.clone()
     }
@@ -108,6 +134,16 @@ impl Node {
     /// Gives the caches new settings, with no restart. On an error nothing changes.
     ///
     /// A cache keeps its entries unless what defines its values changed, or its TTL got shorter.
+    ///
+    /// ```
+    /// # use freshline_core::CacheConfig;
+    /// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
+    /// # freshline_testkit::example(async |node, names| {
+    /// let shorter = CacheConfig { ttl: Some(MINUTE.into()), ..Default::default() };
+    /// node.reload(&[("name".to_string(), shorter)].into()).await?;
+    /// assert_eq!(names.policy().ttl(), MINUTE);
+    /// # Ok(()) });
+    /// ```
     pub async fn reload(&self, caches: &BTreeMap<String, CacheConfig>) -> Result<()> {
         let context = &self.context;
         let _alone = context.reloading.lock().await;

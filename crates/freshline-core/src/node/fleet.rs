@@ -70,6 +70,14 @@ impl Context {
 }
 
 /// Every node that follows one log, as an operator sees them. Asking needs no node of one's own.
+///
+/// ```
+/// # freshline_testkit::example(async |node, _| {
+/// for reply in node.fleet().status().await? {
+///     println!("{} is {:?} behind", reply.node, reply.answer?.lag);
+/// }
+/// # Ok(()) });
+/// ```
 #[derive(Clone)]
 pub struct Fleet {
     log: Arc<dyn Log>,
@@ -78,23 +86,46 @@ pub struct Fleet {
 
 impl Fleet {
     /// The nodes that follow `log`.
+    #[doc(hidden)]
     pub fn new(log: Arc<dyn Log>) -> Self {
         Self { log, patience: PATIENCE }
     }
 
     /// How long a node has to notice a question: 1 s by default. It must exceed the nodes' `poll_interval`.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # freshline_testkit::example(async |node, _| {
+    /// let reports = node.fleet().patience(Duration::from_secs(5)).status().await?;
+    /// # Ok(()) });
+    /// ```
     #[must_use]
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
 
     /// Each node's report.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, _| {
+    /// assert_eq!(node.fleet().status().await?[0].node, node.id().to_string());
+    /// # Ok(()) });
+    /// ```
     pub async fn status(&self) -> Result<Vec<Reply<NodeReport>>> {
         self.ask(Question::Status).await
     }
 
     /// Why a key's entry is or is not current on each node. With `hash_keys`, only the key's digest is sent,
     /// so the key must be spelled as the database does.
+    ///
+    /// ```
+    /// # use freshline_core::Key;
+    /// # freshline_testkit::example(async |node, _| {
+    /// for reply in node.fleet().explain("name", 7.to_parts(), false).await? {
+    ///     assert_eq!(reply.answer?.state, "not-stored");
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub async fn explain(&self, cache: &str, key: Parts, hash_keys: bool) -> Result<Vec<Reply<Explanation>>> {
         key.check_limits()?;
         let subject =
@@ -103,22 +134,54 @@ impl Fleet {
     }
 
     /// The latest changes to a row or a table that each node has applied, newest first.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// # freshline_testkit::example(async |node, _| {
+    /// node.invalidate([Tag::row("notes", "id", 7)]).await?;
+    /// for reply in node.fleet().changes(Tag::table("notes")).await? {
+    ///     assert_eq!(reply.answer?.len(), 1);
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub async fn changes(&self, tag: Tag) -> Result<Vec<Reply<Vec<ChangeReport>>>> {
         self.ask(Question::Changes(tag)).await
     }
 
     /// Has each node compare up to `sample` entries of each cache with the source, and evict what differs.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, _| {
+    /// for reply in node.fleet().audit(100).await? {
+    ///     assert!(reply.answer?.iter().all(|audit| audit.drift.is_empty()));
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub async fn audit(&self, sample: usize) -> Result<Vec<Reply<Vec<Audit>>>> {
         self.ask(Question::Audit(sample)).await
     }
 
     /// The registry's rows. One that no node's [report](NodeReport::member) names belongs to a silent node.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, _| {
+    /// let expelled = node.fleet().members().await?.iter().filter(|member| member.expelled).count();
+    /// # Ok(()) });
+    /// ```
     pub async fn members(&self) -> Result<Vec<Member>> {
         let Some(registry) = self.log.registry() else { return Ok(Vec::new()) };
         Ok(within(CALL, "reading the registry", registry.roll()).await?.members)
     }
 
     /// The newest emergency invalidations, newest first.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, _| {
+    /// for record in node.fleet().records(20).await? {
+    ///     println!("{}: {}", record.actor, record.reason);
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub async fn records(&self, limit: usize) -> Result<Vec<Record>> {
         within(CALL, "reading the invalidation record", self.log.records(limit)).await
     }

@@ -88,32 +88,74 @@ fn merge(mut reports: Vec<CacheReport>) -> Vec<CacheReport> {
 
 impl Node {
     /// The id that this node has for its whole life.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, _| {
+    /// assert_eq!(node.id().to_string(), node.report().id);
+    /// # Ok(()) });
+    /// ```
     pub fn id(&self) -> impl std::fmt::Display + use<> {
         self.context.id
     }
 
     /// This node's state and counters.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, names| {
+    /// names.get(&7).await?;
+    /// assert_eq!(node.report().caches[0].entries, 1);
+    /// # Ok(()) });
+    /// ```
     pub fn report(&self) -> NodeReport {
         self.context.report()
     }
 
     /// Why a key's entry is or is not current on this node.
+    ///
+    /// ```
+    /// # use freshline_core::Key;
+    /// # freshline_testkit::example(async |node, names| {
+    /// names.get(&7).await?;
+    /// assert_eq!(node.explain("name", 7.to_parts()).await?.state, "current");
+    /// # Ok(()) });
+    /// ```
     pub async fn explain(&self, cache: &str, key: Parts) -> Result<Explanation> {
         self.context.explain(cache, &Subject::Key(key)).await
     }
 
     /// The latest changes that this node has applied, newest first: all of them, or those that touch `tag`.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// # freshline_testkit::example(async |node, _| {
+    /// node.invalidate([Tag::row("notes", "id", 7)]).await?;
+    /// assert_eq!(node.changes(Some(&Tag::table("notes")), 10)?.len(), 1);
+    /// # Ok(()) });
+    /// ```
     pub fn changes(&self, tag: Option<&Tag>, limit: usize) -> Result<Vec<ChangeReport>> {
         self.context.changes(tag, limit)
     }
 
     /// Compares up to `sample` entries of each cache, in memory and in the shared tier, with the source.
     /// It evicts those that differ, and never changes the source.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, names| {
+    /// names.get(&7).await?;
+    /// assert!(node.audit(100).await.iter().all(|audit| audit.drift.is_empty()));
+    /// # Ok(()) });
+    /// ```
     pub async fn audit(&self, sample: usize) -> Vec<Audit> {
         self.context.audit(sample).await
     }
 
     /// Every node that follows this node's log.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, _| {
+    /// assert_eq!(node.fleet().status().await?.len(), 1);
+    /// # Ok(()) });
+    /// ```
     pub fn fleet(&self) -> Fleet {
         Fleet::new(self.context.follower.log.clone())
     }

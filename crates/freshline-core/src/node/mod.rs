@@ -33,6 +33,7 @@ use crate::sync::Mutex;
 use crate::{CacheConfig, Clock, Error, Freshness, Result};
 
 /// What a [`Node`] is made of. The default is one process with the memory log.
+#[doc(hidden)]
 #[derive(Clone)]
 pub struct NodeOptions {
     /// The change log.
@@ -99,6 +100,16 @@ pub(crate) struct Context {
 /// One process's caches, following one change log. Clones are cheap.
 ///
 /// It stops when the last clone, and the last of its caches, is dropped.
+///
+/// ```
+/// # use freshline_core::Tag;
+/// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
+/// # freshline_testkit::example(async |node, _| {
+/// let titles = node.cache::<u64, String>("title").ttl(MINUTE).build()?;
+/// node.invalidate([Tag::row("notes", "id", 7)]).await?;
+/// node.shutdown().await;
+/// # Ok(()) });
+/// ```
 #[derive(Clone)]
 pub struct Node {
     context: Arc<Context>,
@@ -110,6 +121,7 @@ impl Node {
     ///
     /// A database that does not answer is an error. A log with no database behind it may come up later:
     /// until then reads go to their loaders.
+    #[doc(hidden)]
     pub async fn start(options: NodeOptions) -> Result<Self> {
         let NodeOptions { log, clock, max_loads, poll_interval, .. } = options;
         if !(1..=100_000).contains(&max_loads)
@@ -168,6 +180,13 @@ impl Node {
     /// Stops serving, ends the loads in flight, and leaves the registry, so that no settle waits for this node.
     ///
     /// Dropping the node does the same in the background, which an exiting process does not wait for.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, names| {
+    /// node.shutdown().await;
+    /// assert!(names.get(&7).await.is_err());
+    /// # Ok(()) });
+    /// ```
     pub async fn shutdown(&self) {
         self.context.tasks.stop().await;
     }

@@ -95,6 +95,16 @@ impl Node {
     /// value, on any node. Calls at the same time share the work.
     ///
     /// The write has committed whatever this returns. See [`Error::Unsettled`].
+    ///
+    /// ```
+    /// # use freshline_core::Error;
+    /// # freshline_testkit::example(async |node, _| {
+    /// match node.settle().await {
+    ///     Err(Error::Unsettled { wait, .. }) => tokio::time::sleep(wait).await,
+    ///     settled => drop(settled?),
+    /// }
+    /// # Ok(()) });
+    /// ```
     pub async fn settle(&self) -> Result<Token> {
         self.context.check_settles()?;
         self.context.settle().await.map(token)
@@ -102,6 +112,13 @@ impl Node {
 
     /// Call after a commit. A read that is given the token, on any node, reflects the commit. It is the
     /// cheaper form of [`settle`](Self::settle), for one user's own writes.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, names| {
+    /// let token = node.token().await?;
+    /// let name = names.read(&7).after(token).await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn token(&self) -> Result<Token> {
         self.context.check_settles()?;
         within(CALL, "reading the log's position", self.context.follower.log.position()).await.map(token)
@@ -109,6 +126,13 @@ impl Node {
 
     /// A tag as users write it, in the spelling that the log uses. A column that no cache is keyed by gives
     /// its whole table.
+    ///
+    /// ```
+    /// # freshline_testkit::example(async |node, _| {
+    /// let tag = node.resolve(&"notes.id = 7".parse()?)?;
+    /// assert_eq!(tag.to_string(), "notes.id=7");
+    /// # Ok(()) });
+    /// ```
     pub fn resolve(&self, tag: &Tag) -> Result<Tag> {
         let log = &self.context.follower.log;
         let text = tag.to_string();
@@ -129,11 +153,26 @@ impl Node {
     }
 
     /// Voids all that depends on these tags, on every node and in both tiers, and settles that.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// # freshline_testkit::example(async |node, _| {
+    /// node.invalidate([Tag::row("notes", "id", 7), Tag::own("prices", "eu")]).await?;
+    /// # Ok(()) });
+    /// ```
     pub async fn invalidate(&self, tags: impl IntoIterator<Item = Tag>) -> Result<()> {
         self.invalidate_as(tags.into_iter().collect(), Origin::Application).await
     }
 
     /// An operator's emergency invalidation: the same, recorded with who did it, when and why.
+    ///
+    /// ```
+    /// # use freshline_core::Tag;
+    /// # freshline_testkit::example(async |node, _| {
+    /// node.invalidate_by([Tag::table("prices")], "on-call", "the import was wrong").await?;
+    /// assert_eq!(node.fleet().records(1).await?[0].actor, "on-call");
+    /// # Ok(()) });
+    /// ```
     pub async fn invalidate_by(
         &self,
         tags: impl IntoIterator<Item = Tag>,
@@ -172,6 +211,14 @@ impl Node {
     ///
     /// The event goes through the log, so one node is enough to tell. An entry that already holds its
     /// version is spared, if its cache has a `version_column`. On an error, apply the event again.
+    ///
+    /// ```
+    /// # use freshline_core::{Event, EventOutcome};
+    /// # freshline_testkit::example(async |node, _| {
+    /// let event = Event::row("notes", "id", 7).version(3);
+    /// assert_eq!(node.apply(&event).await?, EventOutcome::Miss);
+    /// # Ok(()) });
+    /// ```
     pub async fn apply(&self, event: &Event) -> Result<EventOutcome> {
         let (context, tags) = (&self.context, event.tags()?);
         let caches = context.open_caches();

@@ -1,0 +1,146 @@
+//! Dependencies as a cache declares them, before a key fills them in.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Part, Result, Tag, limits};
+
+/// A tag whose value may be a part of the key, as `depends_on` writes it: `orders.customer_id = $1`.
+///
+/// ```
+/// # use freshline_core::{CacheConfig, Template};
+/// let config = CacheConfig { depends_on: Some(vec!["orders.customer_id = $1".parse::<Template>()?]), ..Default::default() };
+/// # Ok::<(), freshline_core::BoxError>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Template {
+    tag: Tag,
+    parameter: Option<usize>,
+}
+
+impl Template {
+    /// The rows of `table` whose `column` equals the key's part at `index`, counted from 0.
+    #[doc(hidden)]
+    pub fn by_key(table: &str, column: &str, index: usize) -> Self {
+        Self { tag: Tag::row(table, column, format_args!("${}", index + 1)), parameter: Some(index) }
+    }
+
+    /// The tag as written. With a [parameter](Self::parameter), its value is the text `$n`.
+    ///
+    /// ```
+    /// # use freshline_core::Template;
+    /// assert_eq!("notes.id = $1".parse::<Template>()?.tag().table_name(), "notes");
+    /// # Ok::<(), freshline_core::BoxError>(())
+    /// ```
+    pub fn tag(&self) -> &Tag {
+        &self.tag
+    }
+
+    /// Which part of the key gives the value, counted from 0.
+    ///
+    /// ```
+    /// # use freshline_core::Template;
+    /// assert_eq!("notes.id = $2".parse::<Template>()?.parameter(), Some(1));
+    /// # Ok::<(), freshline_core::BoxError>(())
+    /// ```
+    pub fn parameter(&self) -> Option<usize> {
+        self.parameter
+    }
+
+    /// The tag for `key`. No tag names NULL, so a NULL part gives the whole table.
+    ///
+    /// ```
+    /// # use freshline_core::{Key, Tag, Template};
+    /// assert_eq!("notes.id = $2".parse::<Template>()?.fill(&(3, 7).to_parts())?, Tag::row("notes", "id", 7));
+    /// # Ok::<(), freshline_core::BoxError>(())
+    /// ```
+    pub fn fill(&self, key: &[Part]) -> Result<Tag> {
+        let Some(index) = self.parameter else { return Ok(self.tag.clone()) };
+        let part = key.get(index).ok_or_else(|| {
+            Error::Input(format!(
+                "`{self}` needs a key of {} parts, and this one has {}",
+                index + 1,
+                key.len()
+            ))
+        })?;
+        Ok(self.tag.with_value(part.text()))
+    }
+}
+
+impl From<Tag> for Template {
+    fn from(tag: Tag) -> Self {
+        Self { tag, parameter: None }
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.tag.fmt(f)
+    }
+}
+
+impl FromStr for Template {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let tag: Tag = text.parse()?;
+        let Some((column, value)) = tag.column_and_value() else { return Ok(tag.into()) };
+        let (table, value) = (tag.table_name(), value.trim());
+        if let Some(quoted) = value.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) {
+            return Ok(Tag::row(table, column, quoted.replace("''", "'")).into());
+        }
+        // Anything else with a `$` in it would silently name a value that no row has.
+        match value.strip_prefix('$').and_then(|number| number.parse().ok()) {
+            Some(number @ 1..=limits::KEY_PARTS) => Ok(Self::by_key(table, column, number - 1)),
+            _ if value.is_empty() || value.contains(['$', ' ', '?']) => Err(Error::Input(format!(
+                "dependency {text:?} must end in one parameter or one value: write $1, 7 or 'some text', \
+                 and list each column as a dependency of its own"
+            ))),
+            _ => Ok(Tag::row(table, column, value).into()),
+        }
+    }
+}
+
+impl TryFrom<String> for Template {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Template> for String {
+    fn from(template: Template) -> Self {
+        match (template.parameter, template.tag.column_and_value()) {
+            (None, Some((column, value))) => {
+                let quoted = format!("'{}'", value.replace('\'', "''"));
+                Tag::row(template.tag.table_name(), column, quoted).to_string()
+            }
+            _ => template.to_string(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dependency_that_would_match_no_row_is_refused() {
+        for text in ["t.a = $0", "t.a = $x", "t.a = $1 AND t.b = $2", "t.a = ?", "t.a ="] {
+            assert!(text.parse::<Template>().is_err(), "{text}");
+        }
+        let literal: Template = "t.a = 'it''s $1'".parse().unwrap();
+        assert_eq!(literal.fill(&[]).unwrap(), Tag::row("t", "a", "it's $1"));
+        assert_eq!(String::from(literal.clone()).parse::<Template>().unwrap(), literal);
+    }
+
+    #[test]
+    fn a_null_key_depends_on_the_whole_table() {
+        let template: Template = "t.a=$1".parse().unwrap();
+        assert_eq!(template.fill(&[Part::NULL]).unwrap(), Tag::table("t"));
+    }
+}
