@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use freshline_core::backend::{Outbox, Query, SubscriberStatus};
-use freshline_core::{Error, Policy, Result};
+use freshline_core::{Policy, Result};
 use freshline_sql::{Computed, Database, Installation, Settings, Setup, TableWatch};
 
+use crate::example::example;
 use crate::{Admin, Config, Secret};
 
 pub(crate) async fn connect(config: &Config) -> Result<Option<Database>> {
@@ -30,12 +31,7 @@ pub(crate) fn max_loads(config: &Config) -> usize {
 }
 
 impl Admin {
-    /// The database, for looking at its tables.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Config`] if the configuration has none.
-    pub fn database(&self) -> Result<&Database> {
+    pub(crate) fn database(&self) -> Result<&Database> {
         self.database
             .as_ref()
             .ok_or_else(|| self.config.refuse("source.url", "is missing: this needs a database"))
@@ -44,15 +40,26 @@ impl Admin {
     /// Creates the log, triggers and subscribers that the configuration needs, all or none. It changes
     /// nothing when nothing differs, and keeps what other namespaces need.
     ///
+    #[doc = example!(admin)]
+    /// assert!(!admin.install().await?.changes.is_empty());
+    /// assert!(admin.install().await?.changes.is_empty());
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
-    /// [`Error::Config`], with one line for each cache, watch or subscriber that the database refuses.
+    /// [`Error::Config`](crate::Error::Config), with one line for each cache, watch or subscriber that the database refuses.
     pub async fn install(&self) -> Result<Installation> {
         self.check_tolerances().await?;
         self.database()?.install(&self.setup()?).await.map_err(|error| self.config.locate(error))
     }
 
     /// What [`install`](Self::install) would do, as a migration with its `GRANT`s. It changes nothing.
+    ///
+    #[doc = example!(admin)]
+    /// std::fs::write("0042_freshline.sql", admin.install_sql().await?)?;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -64,6 +71,14 @@ impl Admin {
 
     /// Removes this namespace's triggers and subscribers. The log goes with the last namespace.
     ///
+    #[doc = example!(node)]
+    /// node.shutdown().await;
+    /// for change in admin.uninstall().await?.changes {
+    ///     println!("{change}");
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The database's, after which nothing has changed.
@@ -72,6 +87,13 @@ impl Admin {
     }
 
     /// How far each installed subscriber is. Without the database's log there are none.
+    ///
+    #[doc = example!(node)]
+    /// sqlx::query("DELETE FROM notes").execute(&pool).await?;
+    /// let search = &admin.subscribers().await?[0];
+    /// assert_eq!((search.name.as_str(), search.pending), ("search", 1));
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -85,16 +107,22 @@ impl Admin {
 
     /// The relay for the configuration's subscribers. It delivers while its `run` is awaited.
     ///
+    /// ```no_run
+    /// # async fn deliver(admin: freshline::Admin, shutdown: impl Future<Output = ()>) -> freshline::Result<()> {
+    /// admin.relay()?.run(shutdown).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
-    /// [`Error::Config`] if there is no subscriber.
+    /// [`Error::Config`](crate::Error::Config) if there is no subscriber.
     #[cfg(feature = "relay")]
     pub fn relay(&self) -> Result<freshline_relay::Relay> {
         let log = self.database.as_ref().and_then(Database::log);
         let Some((outbox, log)) = self.outbox().zip(log).filter(|_| !self.config.subscribers.is_empty())
         else {
             let fault = "there is no subscriber: add a [subscribers.NAME] section";
-            return Err(self.config.locate(Error::Config(fault.into())));
+            return Err(self.config.locate(crate::Error::Config(fault.into())));
         };
         let relay = freshline_relay::Relay::new(outbox, self.config.subscribers.clone());
         Ok(relay.map_err(|error| self.config.locate(error))?.pruning(log))
@@ -102,12 +130,6 @@ impl Admin {
 
     fn outbox(&self) -> Option<Arc<dyn Outbox>> {
         self.database.as_ref()?.outbox()
-    }
-
-    /// Refuses a configuration that needs more than is installed. Each cache checks its own triggers.
-    pub(crate) async fn verify_installed(&self) -> Result<()> {
-        let Some(database) = &self.database else { return Ok(()) };
-        database.verify(&self.setup()?).await.map_err(|error| self.config.locate(error))
     }
 
     pub(crate) async fn adopt_watches(&self) {
@@ -132,7 +154,7 @@ impl Admin {
     }
 
     /// All that the database has to know of the configuration.
-    pub(crate) fn setup(&self) -> Result<Setup, Error> {
+    pub(crate) fn setup(&self) -> Result<Setup> {
         let (config, policies) = (&self.config, self.config.policies()?);
         let computed = |policy: &Policy| Computed {
             cache: policy.name().to_owned(),

@@ -60,16 +60,20 @@ mod check;
 mod config;
 #[cfg(feature = "sql")]
 mod database;
+mod example;
 #[cfg(doctest)]
 mod manual;
 mod node;
 #[cfg(feature = "sqlx-postgres")]
 mod pool;
+#[cfg(feature = "sql")]
+pub mod schema;
 mod testing;
 #[cfg(feature = "sqlx")]
 mod transaction;
 #[cfg(feature = "sqlx")]
 mod update;
+mod wiring;
 
 pub use freshline_core::{
     Answer, BoxError, Cache, CacheBuilder, CacheConfig, Downstream, Error, Event, EventOutcome, Fleet,
@@ -89,6 +93,12 @@ pub use crate::testing::TestNode;
 pub use crate::{transaction::WriteError, update::Update};
 
 /// What nodes, the log and the database tell operators. No report holds a cached value.
+///
+/// ```
+/// fn is_healthy(node: &freshline::report::NodeReport) -> bool {
+///     node.log_error.is_none() && node.alarms.is_empty()
+/// }
+/// ```
 pub mod report {
     pub use freshline_core::backend::{Member, NodeId, Record, SubscriberStatus};
     pub use freshline_core::report::*;
@@ -97,10 +107,4 @@ pub mod report {
 
     #[cfg(feature = "sql")]
     pub use crate::check::{Check, Contract, Window};
-}
-
-/// A database's tables, from [`Admin::database`].
-#[cfg(feature = "sql")]
-pub mod schema {
-    pub use freshline_sql::{Database, Dialect, Field, ForeignKey, Table};
 }

@@ -1,3 +1,5 @@
+//! The node as an application holds it.
+
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -5,12 +7,21 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use freshline_core::{Node, Result};
 
+use crate::example::example;
 use crate::{Admin, Builder, Config, SourceConfig};
 
 /// A running node. Clones are cheap, and share it.
 ///
 /// It dereferences to [`Node`], which has the caches ([`Node::query`], [`Node::cache`]) and all that follows a
 /// write ([`Node::settle`], [`Node::token`], [`Node::invalidate`], [`Node::apply`]).
+///
+#[doc = example!(node)]
+/// let notes = node.query::<i64, serde_json::Value>("note")?;
+/// sqlx::query("UPDATE notes SET title = 'Plans' WHERE id = 7").execute(&pool).await?;
+/// node.settle().await?;
+/// assert_eq!(notes.get(&7).await?, Some(serde_json::json!({"id": 7, "title": "Plans"})));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Freshline {
     node: Node,
@@ -25,6 +36,11 @@ struct Wiring {
 
 impl Freshline {
     /// Starts to describe a node. With nothing set, it is one process with no database.
+    ///
+    #[doc = example!()]
+    /// let node = Freshline::builder().start().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -37,17 +53,34 @@ impl Freshline {
     }
 
     /// The configuration in force, with what the builder set.
+    ///
+    #[doc = example!(node)]
+    /// assert!(node.config().caches.contains_key("note"));
+    /// # Ok(()) }
+    /// ```
     pub fn config(&self) -> Arc<Config> {
         self.wiring.admin.load().config.clone()
     }
 
     /// Installing, checking and the relay, for the configuration in force and on this node's connections.
+    ///
+    #[doc = example!(node)]
+    /// assert!(node.admin().check().await?.ok);
+    /// # Ok(()) }
+    /// ```
     pub fn admin(&self) -> Admin {
         Admin::clone(&self.wiring.admin.load())
     }
 
     /// Puts a new configuration in force, with no restart. A cache keeps its entries unless what defines its
     /// values changed, or its TTL got shorter. Install a new query's triggers first.
+    ///
+    #[doc = example!()]
+    /// let node = Freshline::builder().config(Config::parse("caches.user.ttl = '1m'")?).start().await?;
+    /// node.reload(Config::parse("caches.user.ttl = '2m'")?).await?;
+    /// assert_eq!(node.policies()["user"].ttl().as_secs(), 120);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -67,10 +100,7 @@ impl Freshline {
             }
         }
         admin.config = Arc::new(new);
-        #[cfg(feature = "sql")]
-        admin.check_tolerances().await?;
-        #[cfg(feature = "sql")]
-        admin.verify_installed().await?;
+        admin.verify().await?;
         self.node.reload(&admin.config.caches).await.map_err(|error| admin.config.locate(error))?;
         #[cfg(feature = "sql")]
         admin.adopt_watches().await;
@@ -79,6 +109,13 @@ impl Freshline {
     }
 
     /// [Applies](Node::apply) the events that `consumer` reads from NATS, until `shutdown` completes.
+    ///
+    /// ```no_run
+    /// # async fn follow(node: freshline::Freshline, shutdown: impl Future<Output = ()>) -> freshline::Result<()> {
+    /// let consumer = freshline::relay::Consumer::connect("nats://127.0.0.1/changes.>", "billing").await?;
+    /// node.consume(&consumer, shutdown).await;
+    /// # Ok(()) }
+    /// ```
     #[cfg(feature = "nats")]
     pub async fn consume(&self, consumer: &crate::relay::Consumer, shutdown: impl Future<Output = ()>) {
         consumer.run(|event| async move { self.apply(&event).await }, shutdown).await;

@@ -5,8 +5,15 @@ use freshline_core::{Error, Result, Tag};
 use sqlx::{AssertSqlSafe, Database, Encode, Executor, IntoArguments, SqlSafeStr, SqlStr, Transaction, Type};
 
 use crate::Freshline;
+use crate::example::example;
 
 /// Why a write through sqlx failed.
+///
+/// ```
+/// fn status(error: &freshline::WriteError) -> u16 {
+///     if matches!(error, freshline::WriteError::Conflict) { 409 } else { 500 }
+/// }
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum WriteError {
@@ -26,9 +33,7 @@ impl Freshline {
     /// commits, and a crash just after the commit loses nothing. Then [settle](crate::Node::settle), as after
     /// any write.
     ///
-    /// ```no_run
-    /// # #[cfg(feature = "sqlx-postgres")]
-    /// # async fn reprice(node: freshline::Freshline, pool: sqlx::PgPool) -> Result<(), freshline::WriteError> {
+    #[doc = example!(node)]
     /// let mut transaction = pool.begin().await?;
     /// node.invalidate_in(&mut transaction, freshline::Tag::own("prices", "eu")).await?;
     /// transaction.commit().await?;
@@ -69,9 +74,7 @@ impl Freshline {
     /// A cache only ever holds what has committed, and loads on its own connections. Inside a transaction, run
     /// its query there. Neither `guard` nor `visible_column` is then applied.
     ///
-    /// ```no_run
-    /// # #[cfg(feature = "sqlx-postgres")]
-    /// # async fn rename(node: freshline::Freshline, pool: sqlx::PgPool) -> Result<(), freshline::WriteError> {
+    #[doc = example!(node)]
     /// let mut transaction = pool.begin().await?;
     /// sqlx::query("UPDATE notes SET title = 'Plans' WHERE id = 7").execute(&mut *transaction).await?;
     /// let (_id, title): (i64, String) =

@@ -6,20 +6,19 @@ use freshline_sql::quote;
 use sqlx::{Arguments, AssertSqlSafe, Database, Encode, Executor, IntoArguments, Type};
 
 use crate::WriteError;
+use crate::example::example;
 
 /// An `UPDATE` of one row that only applies while the row still has the version that the editor read.
 ///
 /// Names are given as the database stores them, and are quoted here. Values are bound as parameters.
 ///
-/// ```no_run
-/// # #[cfg(feature = "sqlx-postgres")]
-/// # async fn edit(pool: sqlx::PgPool) -> Result<(), freshline::WriteError> {
+#[doc = example!(node)]
 /// use freshline::{Update, WriteError};
 ///
 /// match Update::row("notes", "id", 7).set("title", "Plans").if_version("version", 3, &pool).await {
 ///     Ok(version) => assert_eq!(version, 4),
 ///     Err(WriteError::Conflict) => println!("someone else saved first: read the note again"),
-///     Err(other) => return Err(other),
+///     Err(other) => return Err(other.into()),
 /// }
 /// # Ok(()) }
 /// ```
@@ -34,17 +33,34 @@ pub struct Update<DB: Database> {
 
 impl<DB: Database> Update<DB> {
     /// The row of `table` whose unique `column` has `value`.
+    ///
+    #[doc = example!(node)]
+    /// freshline::Update::row("notes", "id", 7).set("title", "Plans").if_version("version", 3, &pool).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn row<'q>(table: &str, column: &str, value: impl Encode<'q, DB> + Type<DB>) -> Self {
         let (assignments, conditions, arguments) = (Vec::new(), Vec::new(), Ok(Default::default()));
         Self { table: quote(table), assignments, conditions, arguments }.and(column, value)
     }
 
     /// Looks for the table in `schema`, and not along the search path.
+    ///
+    #[doc = example!(node)]
+    /// let update = freshline::Update::row("notes", "id", 7).in_schema("main");
+    /// update.set("title", "Plans").if_version("version", 3, &pool).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn in_schema(self, schema: &str) -> Self {
         Self { table: format!("{}.{}", quote(schema), self.table), ..self }
     }
 
     /// Adds a further column of the row's key.
+    ///
+    #[doc = example!(node)]
+    /// let update = freshline::Update::row("notes", "account_id", 1).and("id", 7);
+    /// update.set("title", "Plans").if_version("version", 3, &pool).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn and<'q>(mut self, column: &str, value: impl Encode<'q, DB> + Type<DB>) -> Self {
         // Qualified, because SQLite reads a misspelled bare name in double quotes as a string.
         let condition = format!("edited.{} = ${}", quote(column), self.bind(value));
@@ -53,6 +69,12 @@ impl<DB: Database> Update<DB> {
     }
 
     /// Gives `column` a new value.
+    ///
+    #[doc = example!(node)]
+    /// let update = freshline::Update::row("notes", "id", 7).set("title", "Plans").set("account_id", 2);
+    /// update.if_version("version", 3, &pool).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn set<'q>(mut self, column: &str, value: impl Encode<'q, DB> + Type<DB>) -> Self {
         let assignment = format!("{} = ${}", quote(column), self.bind(value));
         self.assignments.push(assignment);
@@ -62,6 +84,14 @@ impl<DB: Database> Update<DB> {
     /// Writes the row and raises its version by one, if `column` still holds `expected`. Returns the new version.
     ///
     /// `executor` is a pool, a connection, or `&mut *transaction`.
+    ///
+    #[doc = example!(node)]
+    /// let edit = |title| freshline::Update::row("notes", "id", 7).set("title", title);
+    /// assert_eq!(edit("Mine").if_version("version", 3, &pool).await?, 4);
+    /// let late = edit("Theirs").if_version("version", 3, &pool).await;
+    /// assert!(matches!(late, Err(freshline::WriteError::Conflict)));
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

@@ -1,8 +1,9 @@
-//! The configuration: what it holds, how it is read, and what is refused.
+//! The configuration: what it holds, and how it is read.
 
 mod environment;
 mod file;
 mod sections;
+mod validate;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,10 +11,11 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use freshline_core::{CacheConfig, Error, Policy, Result, Span, SubscriberConfig};
+use freshline_core::{CacheConfig, Error, Policy, Result, SubscriberConfig};
 use serde::{Deserialize, Serialize};
 
 pub use self::sections::{Secret, ServerConfig, SharedConfig, SourceConfig, TlsConfig, WatchConfig};
+use crate::example::example;
 
 /// All of `freshline.toml`. It is plain serde, so it can also sit inside an application's own settings.
 ///
@@ -50,11 +52,28 @@ pub struct Config {
 
 impl Config {
     /// The size of the largest file that is read.
+    ///
+    /// ```
+    /// # use freshline::Config;
+    /// assert!(Config::parse(&" ".repeat(Config::MAX_BYTES + 1)).is_err());
+    /// ```
     pub const MAX_BYTES: usize = 4 << 20;
     /// The most caches in one configuration, and also the most subscribers and the most watches.
+    ///
+    /// ```
+    /// # use freshline::Config;
+    /// let has_room = |config: &Config| config.caches.len() < Config::MAX_CACHES;
+    /// assert!(has_room(&Config::default()));
+    /// ```
     pub const MAX_CACHES: usize = 2000;
 
     /// Reads and checks a TOML file. Relative paths in it start from the file's folder.
+    ///
+    #[doc = example!(files)]
+    /// let config = Config::load("freshline.toml")?;
+    /// assert!(config.caches.contains_key("note"));
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -83,6 +102,11 @@ impl Config {
 
     /// Reads and checks TOML text. `${VAR}` in a string is replaced from the environment.
     ///
+    /// ```
+    /// let error = freshline::Config::parse("[caches.note]\nttl = 300").unwrap_err();
+    /// assert!(error.to_string().starts_with("line 2: "));
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Config`], with the line, the cause and the fix.
@@ -92,36 +116,20 @@ impl Config {
         config.validate().map(|()| config)
     }
 
-    /// Checks all that needs no server. Loading, starting and reloading call it.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Config`] for the first fault.
-    pub fn validate(&self) -> Result<()> {
-        if let Some((path, fault)) = self.fault() {
-            return Err(self.refuse(path, &fault));
-        }
-        self.policies()?;
-        self.subscribers.iter().try_for_each(|(name, subscriber)| {
-            #[cfg(feature = "relay")]
-            let checked = freshline_relay::check(name, subscriber);
-            #[cfg(not(feature = "relay"))]
-            let checked = subscriber.validate(name);
-            checked.map_err(|error| self.locate(error))
-        })
-    }
-
     /// Each cache's checked settings, with the defaults filled in.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Config`] for the first cache with a fault.
-    pub fn policies(&self) -> Result<BTreeMap<String, Policy>> {
+    pub(crate) fn policies(&self) -> Result<BTreeMap<String, Policy>> {
         Policy::all(&self.caches).map_err(|error| self.locate(error))
     }
 
     /// Puts the file, and the line of the cache, subscriber or watch that it names, in front of an
     /// [`Error::Config`]. Other errors stay as they are.
+    ///
+    /// ```
+    /// let config = freshline::Config::parse("[caches.note]\nttl = '5m'")?;
+    /// let error = config.locate(freshline::Error::Config(r#"cache "note": it has no loader"#.into()));
+    /// assert!(error.to_string().starts_with("line 1: "));
+    /// # Ok::<(), freshline::Error>(())
+    /// ```
     pub fn locate(&self, error: Error) -> Error {
         let Error::Config(faults) = error else { return error };
         let located = faults.lines().map(|fault| self.places.locate(fault).to_string());
@@ -150,78 +158,15 @@ impl Config {
         self.at(path, Error::Config(format!("{path} {fault}")))
     }
 
-    /// The first fault outside the caches and subscribers, with the setting that has it.
-    fn fault(&self) -> Option<(&'static str, String)> {
-        let Self { source, shared, server, .. } = self;
-        let (second, day) = (Duration::from_secs(1), Duration::from_secs(86_400));
-        let spans = [
-            ("source.poll_interval", source.poll_interval, second / 1000, second * 60),
-            ("source.lease", source.lease, second / 10, second * 60),
-            ("source.log_retention", source.log_retention, self.lease(), day * 30),
-        ];
-        for (path, given, least, most) in spans {
-            if given.is_some_and(|span| !(least..=most).contains(&span.0)) {
-                return Some((path, format!("must be from {} to {}", Span(least), Span(most))));
-            }
-        }
-        let texts = [
-            ("source.url", &source.url),
-            ("source.replica_url", &source.replica_url),
-            ("source.listen_url", &source.listen_url),
-            ("shared.url", &shared.url),
-            ("server.token", &server.token),
-            ("server.admin_token", &server.admin_token),
-        ];
-        for (path, text) in texts {
-            if text.as_ref().is_some_and(|text| text.expose().trim().is_empty()) {
-                return Some((path, "is empty: give it a value, or remove it".into()));
-            }
-        }
-        let counts = [
-            ("caches", self.caches.len()),
-            ("subscribers", self.subscribers.len()),
-            ("watch", self.watch.len()),
-        ];
-        if let Some((path, count)) = counts.into_iter().find(|(_, count)| *count > Self::MAX_CACHES) {
-            return Some((
-                path,
-                format!("has {count} sections, and the most is {}: split the service", Self::MAX_CACHES),
-            ));
-        }
-        let mut folded = BTreeMap::new();
-        if let Some((one, other)) =
-            self.caches.keys().find_map(|name| folded.insert(name.to_lowercase(), name).zip(Some(name)))
-        {
-            return Some(("caches", format!("{one:?} and {other:?} differ only in letter case: rename one")));
-        }
-        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        let faults = [
-            (
-                "source.namespace",
-                !(1..=63).contains(&self.namespace().len()) || !self.namespace().chars().all(plain),
-                "must be 1 to 63 letters, digits, '-', '_' or '.'",
-            ),
-            (
-                "source.max_loads",
-                source.max_loads.is_some_and(|most| !(1..=100_000).contains(&most)),
-                "must be from 1 to 100000",
-            ),
-            (
-                "source.log",
-                source.log == Some(false) && !(self.subscribers.is_empty() && self.watch.is_empty()),
-                "is false, but subscribers and watches need the log: remove it, or them",
-            ),
-            (
-                "server.resp",
-                server.resp == Some(server.http) && server.http.port() != 0,
-                "is also the address for HTTP: use another port",
-            ),
-        ];
-        faults.into_iter().find(|(_, found, _)| *found).map(|(path, _, fault)| (path, fault.into()))
-    }
-
     /// Makes the relative paths of an SQLite database and of `server.tls` start from `folder`, as
     /// [`load`](Self::load) does. Otherwise they start from the current folder.
+    ///
+    /// ```
+    /// let mut config = freshline::Config::parse("source.url = 'sqlite:notes.db'")?;
+    /// config.resolve_paths("/srv/app".as_ref());
+    /// assert_eq!(config.source.url, Some("sqlite:/srv/app/notes.db".into()));
+    /// # Ok::<(), freshline::Error>(())
+    /// ```
     pub fn resolve_paths(&mut self, folder: &Path) {
         if let Some(tls) = &mut self.server.tls {
             (tls.cert, tls.key) = (folder.join(&tls.cert), folder.join(&tls.key));

@@ -1,6 +1,6 @@
 //! The application's own connection, which shares no code with the cache.
 
-use freshline::{Admin, Config, Freshline};
+use freshline::Admin;
 use freshline_testkit::{Postgres, postgres_client};
 use rusqlite::config::DbConfig;
 use rusqlite::types::Value;
@@ -11,13 +11,11 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 /// Rows of cells, as text.
 pub(crate) type Table = Vec<Vec<Option<String>>>;
 
-/// `config` may begin with further keys of `[source]`.
-pub(crate) fn config(url: &str, config: &str) -> Config {
-    Config::parse(&format!("[source]\nurl = {url:?}\nlease = '500ms'\n{config}")).unwrap()
-}
+/// A short lease, since each installation holds settles up for one.
+const LEASE: &str = "lease = '500ms'";
 
 pub(crate) async fn admin(url: &str, text: &str) -> Admin {
-    Freshline::builder().config(config(url, text)).admin().await.unwrap()
+    crate::setup::builder(url, &format!("{LEASE}\n{text}")).admin().await.unwrap()
 }
 
 pub(crate) async fn installed(url: &str, text: &str) -> Admin {

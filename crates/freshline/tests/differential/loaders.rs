@@ -5,7 +5,8 @@ use std::time::Duration;
 use freshline::{Cache, Freshline, Load, Outcome, Reason, Tag};
 use freshline_testkit::eventually;
 
-use crate::databases::{Direct, admin, config, installed};
+use crate::databases::{Direct, admin, installed};
+use crate::setup::config;
 
 const SCHEMA: &str =
     "CREATE TABLE notes (id INTEGER PRIMARY KEY, a INTEGER, b INTEGER); INSERT INTO notes VALUES (1, 0, 0)";

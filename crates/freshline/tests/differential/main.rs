@@ -5,13 +5,15 @@
 mod databases;
 mod everyday;
 mod loaders;
+#[path = "../setup/mod.rs"]
+mod setup;
 mod unlogged;
 mod workload;
 
 use std::ops::Range;
 
 use fastrand::Rng;
-use freshline::{CacheConfig, Config, Freshline, Key, Outcome, Parts, Rows};
+use freshline::{CacheConfig, Freshline, Key, Outcome, Parts, Rows};
 use serde_json::Value;
 
 use crate::databases::{Direct, Table};
@@ -34,7 +36,7 @@ fn seeds() -> Range<u64> {
 }
 
 async fn start(url: &str, queries: &[Query]) -> Freshline {
-    let mut config = Config::parse(&format!("[source]\nurl = {url:?}")).unwrap();
+    let mut config = setup::config(url, "");
     config.caches.extend(queries.iter().enumerate().map(|(index, query)| {
         let cache = CacheConfig {
             query: Some(query.sql.clone()),

@@ -106,6 +106,16 @@ macro_rules! on_database {
     };
 }
 
+#[tokio::test]
+async fn an_update_in_a_named_schema_leaves_the_search_paths_table_alone() {
+    let (server, pool) = crate::postgres().await;
+    server.execute(r#"CREATE SCHEMA "Old"; CREATE TABLE "Old".notes AS TABLE notes"#).await;
+    let edit = || Update::row("notes", "id", 1_i64).set("title", "new");
+    for update in [edit().in_schema("Old"), edit()] {
+        assert_eq!(update.if_version("version", 1, &pool).await.unwrap(), 2);
+    }
+}
+
 on_database!(postgres, async {
     let (server, pool) = crate::postgres().await;
     (server, pool.clone(), installed(with(NOTE).postgres(pool)).await)

@@ -28,6 +28,7 @@ async fn with_nothing_set_a_node_follows_its_own_log() {
     assert_eq!([name(&cache, "Ada").await, name(&cache, "Grace").await], ["Ada", "Ada"]);
     cache.invalidate(&7).await.unwrap();
     assert_eq!(name(&cache, "Grace").await, "Grace");
+    assert!(node.admin().check().await.unwrap().warnings[0].contains("only its own process"));
     refused(node.admin().fleet().await.map(drop), &["each has only its own", "add [shared]"]);
     refused(node.admin().install().await, &["source.url is missing"]);
 }

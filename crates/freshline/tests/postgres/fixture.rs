@@ -1,8 +1,10 @@
 //! A database of notes, and nodes in front of it.
 
-use freshline::{Config, Freshline, Json, Key, Outcome, Read, Tier};
+use freshline::{Freshline, Json, Key, Outcome, Read, Tier};
 use freshline_testkit::{Postgres, eventually};
 use serde_json::Value;
+
+use crate::setup::builder;
 
 pub(crate) const NOTES: &str = "
     CREATE TABLE accounts (id int PRIMARY KEY);
@@ -31,11 +33,6 @@ pub(crate) const BOUNDED: &str = r#"
     ttl = "1h"
     freshness = "30m"
 "#;
-
-/// `config` may begin with further keys of `[source]`.
-fn builder(url: &str, config: &str) -> freshline::Builder {
-    Freshline::builder().config(Config::parse(&format!("[source]\nurl = {url:?}\n{config}")).unwrap())
-}
 
 pub(crate) async fn install(server: &Postgres, config: &str) {
     builder(&server.url(), config).admin().await.unwrap().install().await.unwrap();

@@ -7,4 +7,6 @@ mod overloads;
 mod reads;
 mod replicas;
 mod settle;
+#[path = "../setup/mod.rs"]
+mod setup;
 mod transactions;

@@ -1,23 +1,30 @@
 //! Read-after-write across nodes that serve from memory.
 
-use freshline::{Freshline, Json, Key, Token};
+use std::time::Duration;
+
+use freshline::{Freshline, Json, Key, Tier, Token};
 use freshline_testkit::{PATIENCE, PgBouncer, Postgres, Proxy, eventually, free_port};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::fixture::*;
 
+const SELDOM: &str = "poll_interval = '15s'\nlease = '60s'";
+
 /// Three nodes take turns to settle. The lease is too long to be waited out, so all must acknowledge.
+///
+/// With [`SELDOM`], polling alone would take over two minutes.
 async fn settles_reach_every_node(server: &Postgres, url: &str, source: &str) {
     let mut nodes = Vec::new();
     for _ in 0..3 {
         nodes.push(start(url, &format!("{source}\n{BOUNDED}")).await);
     }
+    let deadline = Instant::now() + PATIENCE;
     for (round, settler) in nodes.iter().cycle().take(9).enumerate() {
         for node in &nodes {
             leased(node).await;
         }
         retitle(server, 1, &round.to_string()).await;
-        timeout(PATIENCE / 2, settler.settle()).await.expect("every node acknowledges").unwrap();
+        timeout_at(deadline, settler.settle()).await.expect("every node acknowledges").unwrap();
         for node in &nodes {
             assert_eq!(title(node, 1).await, round.to_string());
         }
@@ -35,7 +42,7 @@ async fn with_a_long_lease() -> Postgres {
 #[tokio::test]
 async fn a_settle_reaches_every_node_by_signal() {
     let server = with_a_long_lease().await;
-    settles_reach_every_node(&server, &server.url(), "poll_interval = '10s'\nlease = '60s'").await;
+    settles_reach_every_node(&server, &server.url(), SELDOM).await;
 }
 
 #[tokio::test]
@@ -43,7 +50,8 @@ async fn a_settle_reaches_every_node_through_a_pooler_with_and_without_a_listen_
     for listens in [true, false] {
         let server = with_a_long_lease().await;
         let pooler = PgBouncer::start(&server).await;
-        let source = if listens { format!("listen_url = {:?}", server.url()) } else { String::new() };
+        let source =
+            if listens { format!("{SELDOM}\nlisten_url = {:?}", server.url()) } else { String::new() };
         settles_reach_every_node(&server, &pooler.url(), &source).await;
     }
 }
@@ -53,6 +61,22 @@ async fn a_settle_reaches_every_node_by_polling_alone() {
     let server = with_a_long_lease().await;
     let deaf = format!("listen_url = 'postgres://app@127.0.0.1:{}/app'", free_port());
     settles_reach_every_node(&server, &server.url(), &deaf).await;
+}
+
+#[tokio::test]
+async fn a_distant_node_hits_with_no_round_trip_and_a_settle_waits_for_it() {
+    let (server, config) = (with_a_long_lease().await, format!("{SELDOM}\n{BOUNDED}"));
+    let ocean = Proxy::start(server.port()).await;
+    let (near, far) = (start(&server.url(), &config).await, start(&ocean.url(&server.url()), &config).await);
+    leased(&far).await;
+    assert_eq!(far.report().lease, Duration::from_secs(60));
+    ocean.stall();
+    assert_eq!(read(&far, "note", 1).await.unwrap().tier(), Tier::Memory);
+    ocean.heal();
+    ocean.delay(Duration::from_millis(100));
+    retitle(&server, 1, "new").await;
+    near.settle().await.unwrap();
+    assert_eq!(title(&far, 1).await, "new");
 }
 
 #[tokio::test]
@@ -69,7 +93,7 @@ async fn a_token_works_through_a_pooler() {
 }
 
 async fn tokens_make_reads_fresh(server: &Postgres, url: &str) {
-    let config = format!("poll_interval = '10s'\nlease = '60s'\n{BOUNDED}");
+    let config = format!("{SELDOM}\n{BOUNDED}");
     let (writer, reader) = (start(url, &config).await, start(url, &config).await);
     let after = async |node: &Freshline, token: Token| {
         let cache = node.query::<_, Json>("note").unwrap();

@@ -1,6 +1,9 @@
 //! Where changes cannot be listed, a subscriber gets a whole-table event and never silence.
 
+use std::time::Duration;
+
 use freshline::Event;
+use freshline_sql::Settings;
 use freshline_testkit::{Database, eventually, on_both_databases};
 
 use crate::{Service, summary};
@@ -35,7 +38,9 @@ async fn pruning_waits_for_a_subscriber_and_past_its_limit_gives_a_whole_table_e
     service.drain().await;
     service.execute("UPDATE notes SET version = 2 WHERE id <= 5").await;
     // Pruning passes the delivered rows, and stops at those that wait.
-    let pruner = service.admin.database().unwrap().log().unwrap();
+    let settings =
+        Settings { log_retention: Duration::from_secs(1), ..Settings::new(service.database.url()) };
+    let pruner = freshline_sql::connect(&settings).await.unwrap().log().unwrap();
     let count = format!("SELECT count(*) FROM {}", log(&service));
     eventually("the delivered rows are pruned", async || {
         pruner.prune().await.unwrap();

@@ -5,11 +5,13 @@ mod events;
 mod gaps;
 mod nats;
 mod receivers;
+#[path = "../setup/mod.rs"]
+mod setup;
 mod windows;
 
 use freshline::relay::Relay;
 use freshline::report::SubscriberStatus;
-use freshline::{Admin, Config, Event, Freshline};
+use freshline::{Admin, Event};
 use freshline_testkit::{Database, Receiver, eventually};
 use serde_json::Value;
 use tokio::task::JoinSet;
@@ -84,13 +86,12 @@ impl Service {
 
 async fn admin(database: &Database, subscriber: &str) -> Admin {
     let text = format!(
-        "[source]\nurl = '{}'\nlease = '200ms'\nlog_retention = '1s'\n\
+        "lease = '200ms'\nlog_retention = '1s'\n\
          [caches.note]\nquery = 'SELECT slug, version FROM notes WHERE id = $1'\n\
          ttl = '1h'\nversion_column = 'version'\n\
-         [subscribers.search]\n{subscriber}",
-        database.url()
+         [subscribers.search]\n{subscriber}"
     );
-    Freshline::builder().config(Config::parse(&text).unwrap()).admin().await.unwrap()
+    setup::builder(&database.url(), &text).admin().await.unwrap()
 }
 
 fn run(relay: Relay) -> JoinSet<()> {

@@ -1,6 +1,5 @@
 //! What `check` says that a purge achieves.
 
-use freshline::{Config, Freshline};
 use freshline_testkit::Database;
 
 #[tokio::test]
@@ -16,13 +15,11 @@ async fn only_a_purge_that_covers_every_change_shortens_the_stated_staleness() {
         (probe, "tables = ['notes', 'accounts']", "1h"),
     ] {
         let text = format!(
-            "[source]\nurl = '{}'\n\
-             [caches.note]\nttl = '1m'\ndownstream = {{ cdn = '1h' }}\n{cache}\n\
+            "[caches.note]\nttl = '1m'\ndownstream = {{ cdn = '1h' }}\n{cache}\n\
              query = 'SELECT slug FROM notes JOIN accounts ON accounts.id = account_id WHERE notes.id = $1'\n\
-             [subscribers.cdn]\nurl = 'http://127.0.0.1/{{{{tags}}}}'\n{subscriber}",
-            database.url()
+             [subscribers.cdn]\nurl = 'http://127.0.0.1/{{{{tags}}}}'\n{subscriber}"
         );
-        let admin = Freshline::builder().config(Config::parse(&text).unwrap()).admin().await.unwrap();
+        let admin = crate::setup::builder(&database.url(), &text).admin().await.unwrap();
         admin.install().await.unwrap();
         let check = admin.check().await.unwrap();
         assert_eq!(check.caches[0].subscribers[0].within.to_string(), within, "{cache} {subscriber}");

@@ -7,12 +7,14 @@ mod migrations;
 mod reads;
 mod replace;
 mod scope;
+#[path = "../setup/mod.rs"]
+mod setup;
 mod versions;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use freshline::{Admin, Config, Freshline, Outcome, Parts, Read};
+use freshline::{Admin, Freshline, Outcome, Parts, Read};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -62,12 +64,8 @@ impl File {
 
     /// `source` holds more keys for `[source]`, and `caches` the lines of `[caches]`.
     async fn admin(&self, source: &str, caches: &[&str]) -> Admin {
-        let text = format!(
-            "[source]\nurl = 'sqlite:{}'\n{source}\n[caches]\n{}",
-            self.path.display(),
-            caches.join("\n")
-        );
-        Freshline::builder().config(Config::parse(&text).unwrap()).admin().await.unwrap()
+        let text = format!("{source}\n[caches]\n{}", caches.join("\n"));
+        setup::builder(&format!("sqlite:{}", self.path.display()), &text).admin().await.unwrap()
     }
 }
 

@@ -43,3 +43,21 @@ async fn a_removed_member_loses_a_cached_draft_and_its_account() {
     assert_eq!(outcome(7).await, Outcome::NotVisible);
     assert_eq!(app.read("mine", "7").await, "stale-rebuilt 2");
 }
+
+#[tokio::test]
+async fn tenant_role_locale_and_field_set_each_separate_entries() {
+    let schema = "CREATE TABLE texts (tenant INTEGER, role TEXT, locale TEXT, short TEXT, long TEXT);
+        INSERT INTO texts VALUES (1, 'user', 'en', 'a', 'A'), (2, 'user', 'en', 'b', 'B'),
+            (1, 'admin', 'en', 'c', 'C'), (1, 'user', 'fr', 'd', 'D')";
+    let cache = |field| {
+        let query = format!("SELECT {field} FROM texts WHERE tenant = $1 AND role = $2 AND locale = $3");
+        format!("{field} = {{ ttl = '1h', query = '{query}' }}")
+    };
+    let app = App::start(schema, &[&cache("short"), &cache("long")]).await;
+    for outcome in ["miss-built", "hit-current"] {
+        for (key, text) in [("1:user:en", "a"), ("2:user:en", "b"), ("1:admin:en", "c"), ("1:user:fr", "d")] {
+            assert_eq!(app.read("short", key).await, format!("{outcome} {text}"));
+            assert_eq!(app.read("long", key).await, format!("{outcome} {}", text.to_uppercase()));
+        }
+    }
+}

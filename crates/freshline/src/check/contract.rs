@@ -1,35 +1,22 @@
-//! What `freshline check` reports: each cache's contract, and all that stands in its way.
+//! What one cache promises, in words and in sums.
 
 use std::time::Duration;
 
-use freshline_core::{
-    CacheConfig, Downstream, Error, Freshness, Node, NodeOptions, Policy, Result, Span, Staleness,
-    SubscriberConfig,
-};
+use freshline_core::{CacheConfig, Downstream, Freshness, Policy, Span, Staleness, SubscriberConfig};
 use freshline_sql::{CacheReport, DependencyReport};
 use serde::Serialize;
 
-use crate::{Admin, Config};
-
-/// A configuration, held against its database.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Check {
-    /// Whether there is no problem, here or in any cache.
-    pub ok: bool,
-    /// Which change log nodes follow: `PostgreSQL`, `SQLite`, `Redis` or `memory`.
-    pub log: String,
-    /// Each cache, by name.
-    pub caches: Vec<Contract>,
-    /// Each subscriber, by name.
-    pub subscribers: Vec<Window>,
-    /// What must be fixed outside the caches.
-    pub problems: Vec<String>,
-    /// What works, but may surprise.
-    pub warnings: Vec<String>,
-}
+use crate::Config;
+use crate::example::example;
 
 /// What one cache promises, and how.
+///
+#[doc = example!(admin)]
+/// let note = &admin.check().await?.caches[0];
+/// assert_eq!(note.dependencies[0].template.to_string(), "notes.id=$1");
+/// println!("{} hits when {}", note.name, note.hit);
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Contract {
@@ -64,6 +51,13 @@ pub struct Contract {
 }
 
 /// How far behind a subscriber can be while a relay runs and the receiver answers.
+///
+#[doc = example!(admin)]
+/// for window in admin.check().await?.subscribers {
+///     println!("{} hears of a commit within {}", window.name, window.within);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Window {
@@ -75,102 +69,8 @@ pub struct Window {
     pub within: Span,
 }
 
-impl Admin {
-    /// Checks the configuration against the database and Redis, and says what each cache promises.
-    /// It changes nothing.
-    ///
-    /// # Errors
-    ///
-    /// Only if the database does not answer. All else is a [problem](Check::ok) in the report.
-    pub async fn check(&self) -> Result<Check> {
-        let mut check = self.survey().await?;
-        check.problems.extend(self.redis().await.err().map(|error| error.to_string()));
-        if check.ok {
-            check
-                .problems
-                .extend(self.rehearse().await.err().map(|error| self.config.locate(error).to_string()));
-        }
-        check.ok &= check.problems.is_empty();
-        Ok(check)
-    }
-
-    /// Refuses a cache whose `tolerance` a subscriber's window exceeds. Only the database knows which
-    /// tables a query reads.
-    pub(crate) async fn check_tolerances(&self) -> Result<()> {
-        let config = &self.config;
-        if config.subscribers.is_empty() || config.caches.values().all(|cache| cache.tolerance.is_none()) {
-            return Ok(());
-        }
-        let caches = self.survey().await?.caches;
-        let excess =
-            caches.iter().zip(config.caches.values()).find_map(|(contract, cache)| contract.excess(cache));
-        excess.map_or(Ok(()), |fault| Err(config.locate(Error::Config(fault))))
-    }
-
-    async fn survey(&self) -> Result<Check> {
-        let config = &self.config;
-        let mut found = match &self.database {
-            Some(database) => database.check(&self.setup()?).await?,
-            None => freshline_sql::Check::default(),
-        };
-        let logging = self.database.as_ref().filter(|database| database.log().is_some());
-        let log = match (logging, &config.shared.url) {
-            (Some(database), _) => database.dialect().to_string(),
-            (None, Some(_)) => "Redis".into(),
-            (None, None) => "memory".into(),
-        };
-        let locate = |fault: String| config.locate(Error::Config(fault)).to_string();
-        let contract = |policy: &Policy| {
-            let report = found.caches.iter_mut().find(|report| report.cache == policy.name());
-            let report = report.map_or_else(|| declared(policy), std::mem::take);
-            let mut contract = Contract::new(policy, report, logging.is_some(), config);
-            let named =
-                contract.problems.iter().map(|problem| format!("cache {:?}: {problem}", policy.name()));
-            contract.problems = named.chain(contract.excess(policy.config())).map(locate).collect();
-            contract
-        };
-        let caches: Vec<Contract> = config.policies()?.values().map(contract).collect();
-        let subscribers =
-            config.subscribers.iter().map(|(name, each)| Window::new(name, each, each.window()));
-        Ok(Check {
-            ok: found.problems.is_empty() && caches.iter().all(|cache| cache.problems.is_empty()),
-            log,
-            caches,
-            subscribers: subscribers.collect(),
-            problems: found.problems.into_iter().map(locate).collect(),
-            warnings: found.warnings,
-        })
-    }
-
-    /// Opens each cache on a node that follows no shared log, to find what only a start would.
-    async fn rehearse(&self) -> Result<()> {
-        let mut config = Config::clone(&self.config);
-        // With a replica, the node would record its stamp in the database.
-        config.source.replica_url = None;
-        config.caches.values_mut().for_each(|cache| cache.warm = None);
-        let source = crate::database::connect(&config).await?.map(|database| database.source());
-        let node =
-            Node::start(NodeOptions { source, caches: config.caches.clone(), ..NodeOptions::default() })
-                .await?;
-        let opened = config
-            .caches
-            .iter()
-            .try_for_each(|(name, cache)| crate::admin::open(&node, name, cache).map(drop));
-        node.shutdown().await;
-        opened
-    }
-}
-
-/// What a cache says of itself, where there is no database to ask.
-fn declared(policy: &Policy) -> CacheReport {
-    let templates = policy.config().depends_on.iter().flatten().cloned();
-    let dependencies =
-        templates.map(|template| DependencyReport { template, whole_table: None, columns: None });
-    CacheReport { dependencies: dependencies.collect(), ..CacheReport::default() }
-}
-
 impl Contract {
-    fn new(policy: &Policy, report: CacheReport, has_triggers: bool, config: &Config) -> Self {
+    pub(super) fn new(policy: &Policy, report: CacheReport, has_triggers: bool, config: &Config) -> Self {
         let (cache, staleness) = (policy.config(), policy.staleness());
         let reads = |table: &String| {
             report.dependencies.iter().any(|each| same_table(each.template.tag().table_name(), table))
@@ -217,7 +117,7 @@ impl Contract {
         }
     }
 
-    fn excess(&self, cache: &CacheConfig) -> Option<String> {
+    pub(super) fn excess(&self, cache: &CacheConfig) -> Option<String> {
         let tolerance = cache.tolerance?;
         let Window { name, within, .. } = self.subscribers.iter().find(|window| window.within > tolerance)?;
         Some(format!(
@@ -229,7 +129,7 @@ impl Contract {
 }
 
 impl Window {
-    fn new(name: &str, subscriber: &SubscriberConfig, within: Duration) -> Self {
+    pub(super) fn new(name: &str, subscriber: &SubscriberConfig, within: Duration) -> Self {
         Self { name: name.to_owned(), tables: subscriber.tables.clone(), within: within.into() }
     }
 }

@@ -1,20 +1,19 @@
 //! A node for an application's own tests: no servers, and a clock that the test moves.
 
-use std::collections::HashMap;
+mod stand_in;
+
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use freshline_core::backend::{Bound, Columns, Dependency, Query, QuerySpec, Row, Source};
-use freshline_core::{
-    Clock, Error, Freshness, Key, Node, NodeOptions, Parts, Result, Rows, Tag, Template, Version,
-};
+use freshline_core::{Clock, Error, Freshness, Key, Node, NodeOptions, Parts, Result};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 
+use self::stand_in::{StandIn, World, row_tag};
 use crate::builder::Overrides;
+use crate::example::example;
 use crate::{Admin, Config, Freshline};
 
 /// A [`Freshline`] whose query caches answer what the test has [`set`](Self::set).
@@ -51,28 +50,23 @@ pub struct TestNode {
     world: Arc<Mutex<World>>,
 }
 
-/// What stands in for the clock and the database.
-#[derive(Debug, Default)]
-struct World {
-    now: Duration,
-    down: bool,
-    rows: HashMap<(String, Parts), Value>,
-    loads: HashMap<String, usize>,
-}
-
 impl TestNode {
     /// Starts a node with this configuration's caches. Its servers and subscribers are left out.
+    ///
+    #[doc = example!(files)]
+    /// let test = freshline::TestNode::start(Config::load("freshline.toml")?).await?;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
     /// [`Error::Config`] for a fault in the configuration.
     pub async fn start(config: Config) -> Result<Self> {
-        let overrides = Overrides::no_servers();
-        let config = overrides.apply(config)?;
-        let world = Arc::new(Mutex::new(World::default()));
+        let admin = Admin::connect(config, Overrides::no_servers()).await?;
+        let (config, world) = (admin.config(), Arc::new(Mutex::new(World::default())));
         let time = world.clone();
         let options = NodeOptions {
-            source: Some(Arc::new(StandIn { world: world.clone(), spec: QuerySpec::default() })),
+            source: Some(Arc::new(StandIn::database(world.clone()))),
             caches: config.caches.clone(),
             logs_writes: config.source.log != Some(false),
             audit_interval: None,
@@ -80,29 +74,42 @@ impl TestNode {
             ..NodeOptions::default()
         };
         let node = Node::start(options).await.map_err(|error| config.locate(error))?;
-        let admin = Admin {
-            config: Arc::new(config),
-            overrides: Arc::new(overrides),
-            #[cfg(feature = "sql")]
-            database: None,
-            #[cfg(feature = "sql")]
-            followed: Arc::default(),
-        };
         Ok(Self { node: Freshline::new(node, admin), world })
     }
 
     /// The node, as an application holds it.
+    ///
+    #[doc = example!(test)]
+    /// struct App {
+    ///     node: Freshline,
+    /// }
+    /// let app = App { node: test.node() };
+    /// # Ok(()) }
+    /// ```
     pub fn node(&self) -> Freshline {
         self.node.clone()
     }
 
     /// Moves the clock on. It stands still otherwise.
+    ///
+    #[doc = example!(test)]
+    /// notes.get(&7).await?;
+    /// test.advance(notes.policy().ttl());
+    /// assert_eq!(notes.read(&7).await?.reason(), freshline::Reason::Expired);
+    /// # Ok(()) }
+    /// ```
     pub fn advance(&self, time: Duration) {
         self.world.lock().now += time;
     }
 
     /// Commits a write after which the query of `cache` gives `row` for `key`: an object, or for
     /// `rows = "many"` a list of them. As in a real database, a `"ttl"` cache does not notice.
+    ///
+    #[doc = example!(test)]
+    /// test.set("note", &7, json!({"title": "Plans"})).await?;
+    /// assert_eq!(notes.get(&7).await?, Some(json!({"title": "Plans"})));
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -115,6 +122,13 @@ impl TestNode {
 
     /// Commits a write after which the query of `cache` gives no row for `key`.
     ///
+    #[doc = example!(test)]
+    /// test.set("note", &7, json!({"title": "Plans"})).await?;
+    /// test.remove("note", &7).await?;
+    /// assert_eq!(notes.get(&7).await?, None);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Config`] if there is no such query cache.
@@ -123,11 +137,24 @@ impl TestNode {
     }
 
     /// While `down` is true, every load of a query cache fails with [`Error::Unavailable`].
+    ///
+    #[doc = example!(test)]
+    /// test.fail_loads(true);
+    /// assert!(matches!(notes.get(&7).await, Err(freshline::Error::Unavailable(_))));
+    /// # Ok(()) }
+    /// ```
     pub fn fail_loads(&self, down: bool) {
         self.world.lock().down = down;
     }
 
     /// How many keys of the query cache `cache` have been loaded.
+    ///
+    #[doc = example!(test)]
+    /// notes.get_many(&[7, 8]).await?;
+    /// notes.get(&7).await?;
+    /// assert_eq!(test.loads("note"), 2);
+    /// # Ok(()) }
+    /// ```
     pub fn loads(&self, cache: &str) -> usize {
         self.world.lock().loads.get(cache).copied().unwrap_or_default()
     }
@@ -149,78 +176,5 @@ impl Deref for TestNode {
 
     fn deref(&self) -> &Freshline {
         &self.node
-    }
-}
-
-fn row_tag(cache: &str, key: &Parts) -> Tag {
-    Tag::own(&format!("test:{cache}"), key)
-}
-
-/// The database, and with a `spec` one query on it.
-struct StandIn {
-    world: Arc<Mutex<World>>,
-    spec: QuerySpec,
-}
-
-impl StandIn {
-    fn is_visible(&self, row: &Value) -> bool {
-        self.spec.visible_column.as_ref().is_none_or(|column| row[column] == true || row[column] == 1)
-    }
-
-    fn answer(&self, stored: Option<&Value>) -> Row {
-        if self.spec.rows == Rows::Many {
-            let rows = stored
-                .map_or(&[][..], |list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
-            return Row::Found(rows.iter().filter(|row| self.is_visible(row)).cloned().collect(), None);
-        }
-        let Some(row) = stored else { return Row::Absent };
-        let version =
-            self.spec.version_column.as_ref().and_then(|column| row[column].as_i64()).map(Version::from);
-        if self.is_visible(row) { Row::Found(row.clone(), version) } else { Row::Hidden(version) }
-    }
-}
-
-#[async_trait]
-impl Source for StandIn {
-    fn identity(&self) -> String {
-        "test".into()
-    }
-
-    async fn prepare(&self, spec: &QuerySpec) -> Result<Arc<dyn Query>> {
-        Ok(Arc::new(Self { world: self.world.clone(), spec: spec.clone() }))
-    }
-}
-
-#[async_trait]
-impl Query for StandIn {
-    fn bind(&self, key: &Parts) -> Result<Bound> {
-        let row = Dependency { tag: row_tag(&self.spec.cache, key).id(), columns: Columns::INVALIDATED };
-        Ok(Bound {
-            key: key.clone(),
-            dependencies: [row].into_iter().collect(),
-            versioned: false,
-            covered: true,
-        })
-    }
-
-    fn templates(&self) -> Vec<Template> {
-        Vec::new()
-    }
-
-    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Row>>> {
-        let (mut world, cache) = (self.world.lock(), &self.spec.cache);
-        if world.down {
-            return Err(Error::Unavailable("the test has taken the database down".into()));
-        }
-        *world.loads.entry(cache.clone()).or_default() += keys.len();
-        Ok(keys.iter().map(|key| Ok(self.answer(world.rows.get(&(cache.clone(), key.clone()))))).collect())
-    }
-
-    fn has_probe(&self) -> bool {
-        false
-    }
-
-    async fn probe(&self, keys: &[Parts]) -> Result<Vec<Option<Version>>> {
-        Ok(vec![None; keys.len()])
     }
 }

@@ -1,0 +1,117 @@
+//! `freshline init`.
+
+mod propose;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use freshline::schema::Dialect;
+use freshline::{Config, Freshline};
+use url::Url;
+
+use self::propose::{Section, key, propose, string};
+use crate::output::{count, list, progress, say};
+
+pub(crate) async fn run(url: &str, path: &Path) -> Result<()> {
+    let shown = path.display();
+    ensure!(
+        path.symlink_metadata().is_err(),
+        "{shown} exists already: move it, or name another file with --config"
+    );
+    let admin = progress("connecting", Freshline::builder().source(url).admin()).await?;
+    let schema = progress("reading the tables", admin.schema()).await?;
+    let (source, has_password) = match schema.dialect {
+        Dialect::Postgres => without_password(url.trim())?,
+        Dialect::Sqlite => (from_folder_of(path, url.trim())?, false),
+    };
+    // A role that owns nothing has its triggers installed by a migration. Any other installs its own.
+    let installs = schema.tables.iter().any(|table| table.is_owned);
+    let (tables, others): (Vec<_>, Vec<_>) =
+        schema.tables.iter().partition(|table| table.is_owned || !installs);
+    let mut sections = propose(&schema, &tables);
+    let refused = progress("checking the queries", refused(url, &sections)).await?;
+    sections.retain(|section| !refused.contains(&section.name));
+
+    let password =
+        "# The password is not stored here: it is read from the environment variable PGPASSWORD.\n";
+    let text = format!(
+        "# Written by `freshline init`. Each cache costs its table's writers a trigger: keep those that you read.\n\n\
+         [source]\n{}url = {}\n\n[server]\nhttp = \"127.0.0.1:7480\"\n{}",
+        if has_password { password } else { "" },
+        string(&source),
+        join(&sections),
+    );
+    let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.with_context(|| format!("cannot write {shown}"))?;
+
+    say!("Wrote {shown}, with {} for {}.", count(sections.len(), "cache"), count(tables.len(), "table"))?;
+    let keyless: Vec<_> =
+        tables.iter().filter(|table| key(table).is_none()).map(|table| &table.name).collect();
+    if !keyless.is_empty() {
+        say!("No cache of single rows for {}: there is no key to read one by.", list(keyless))?;
+    }
+    if !refused.is_empty() {
+        say!("Left out, since the database would not run or watch the query: {}.", list(refused))?;
+    }
+    if !others.is_empty() {
+        say!(
+            "Left out, since only its owner can give a table a trigger: {}.",
+            list(others.iter().map(|table| &table.name))
+        )?;
+    }
+    if !installs && !tables.is_empty() {
+        say!("This role owns no table: have their owner run what `freshline install --sql` prints.")?;
+    }
+    if has_password {
+        say!("The password is not in the file: set PGPASSWORD to it.")?;
+    }
+    say!("Next: freshline install, freshline check, freshline serve.")
+}
+
+/// The URL with no password, and whether it had one.
+fn without_password(url: &str) -> Result<(String, bool)> {
+    let unclear = "cannot tell which part of the URL is the password: leave it out, and set PGPASSWORD";
+    let mut url = Url::parse(url)
+        .ok()
+        .filter(|url| url.fragment().is_none() && !url.path().contains('@'))
+        .context(unclear)?;
+    let pairs = url.query_pairs().into_owned();
+    let (secret, kept): (Vec<_>, Vec<_>) =
+        pairs.partition(|(key, _)| key.to_lowercase().contains("password"));
+    let has_password = url.password().is_some() || !secret.is_empty();
+    // It only fails for a URL with no host, which has no password either.
+    url.set_password(None).ok();
+    if !secret.is_empty() {
+        url.set_query(None);
+        for (key, value) in kept {
+            url.query_pairs_mut().append_pair(&key, &value);
+        }
+    }
+    Ok((url.into(), has_password))
+}
+
+/// A path on the command line starts from the current folder, and one in the file from the file's.
+fn from_folder_of(config: &Path, url: &str) -> Result<String> {
+    let (here, mut resolved) = (std::env::current_dir()?, Config::default());
+    if std::path::absolute(config)?.parent() == Some(&here) {
+        return Ok(url.to_owned());
+    }
+    resolved.source.url = Some(url.into());
+    resolved.resolve_paths(&here);
+    Ok(resolved.source.url.unwrap_or_default().expose().to_owned())
+}
+
+fn join(sections: &[Section]) -> String {
+    sections.iter().map(|section| format!("\n{}", section.text)).collect()
+}
+
+/// The sections that `install` would refuse.
+async fn refused(url: &str, sections: &[Section]) -> Result<BTreeSet<String>> {
+    let admin = Freshline::builder().config(Config::parse(&join(sections))?).source(url).admin().await?;
+    // A query that the database accepts has dependencies, even while its triggers are missing.
+    let caches = admin.check().await?.caches.into_iter();
+    Ok(caches.filter(|cache| cache.dependencies.is_empty()).map(|cache| cache.name).collect())
+}
