@@ -24,3 +24,39 @@ tests:
           - {labels: '{alertname="FreshlineHitRateLow", cache="bad"}', value: 1}
           - {labels: '{alertname="FreshlineLogBehind", instance="bad"}', value: 1}
           - {labels: '{alertname="FreshlineSubscriberBehind", subscriber="bad"}', value: 1}
+  - interval: 1m
+    input_series:
+      - {series: 'freshline_log_up{instance="good"}', values: 1x48 0 1x10}
+      - {series: 'freshline_log_up{instance="bad"}', values: 1x40 0x20}
+      - {series: 'freshline_breaker_open{cache="good"}', values: 0x30 1x5 0x25}
+      - {series: 'freshline_breaker_open{cache="bad"}', values: 0x40 1x20}
+      - {series: 'freshline_coverage_alarms{instance="good"}', values: 0x60}
+      - {series: 'freshline_coverage_alarms{instance="bad"}', values: 0x40 1x20}
+      - {series: 'freshline_shed_loads_total{cache="good"}', values: 7x60}
+      - {series: 'freshline_shed_loads_total{cache="bad"}', values: 0+1x60}
+      - {series: 'freshline_reads_total{cache="good", outcome="hit-current"}', values: 0+60x60}
+      - {series: 'freshline_reads_total{cache="good", outcome="stale-served"}', values: 7x60}
+      - {series: 'freshline_reads_total{cache="old", outcome="stale-served"}', values: 0+1x60}
+      - {series: 'freshline_reads_total{cache="empty", outcome="degraded"}', values: 0+1x60}
+      - {series: 'freshline_shared_up{instance="good"}', values: 1x47 0x12}
+      - {series: 'freshline_shared_up{instance="bad"}', values: 1x40 0x20}
+      - {series: 'freshline_settle_errors_total{instance="good"}', values: 7x60}
+      - {series: 'freshline_settle_errors_total{instance="bad"}', values: 0x45 1x15}
+      - {series: 'freshline_connections_refused_total{instance="good"}', values: 7x60}
+      - {series: 'freshline_connections_refused_total{instance="bad"}', values: 0x45 1x15}
+      - {series: 'freshline_reload_failed{instance="good"}', values: 0x47 1x12}
+      - {series: 'freshline_reload_failed{instance="bad"}', values: 0x40 1x20}
+    promql_expr_test:
+      - expr: count by (alertname, cache, instance) (ALERTS{alertstate="firing"})
+        eval_time: 50m
+        exp_samples:
+          - {labels: '{alertname="FreshlineLogBehind", instance="bad"}', value: 1}
+          - {labels: '{alertname="FreshlineBreakerOpen", cache="bad"}', value: 1}
+          - {labels: '{alertname="FreshlineTriggerMissing", instance="bad"}', value: 1}
+          - {labels: '{alertname="FreshlineLoadsShed", cache="bad"}', value: 1}
+          - {labels: '{alertname="FreshlineServingDegraded", cache="old"}', value: 1}
+          - {labels: '{alertname="FreshlineServingDegraded", cache="empty"}', value: 1}
+          - {labels: '{alertname="FreshlineSharedTierDown", instance="bad"}', value: 1}
+          - {labels: '{alertname="FreshlineSettlesFailing", instance="bad"}', value: 1}
+          - {labels: '{alertname="FreshlineConnectionsRefused", instance="bad"}', value: 1}
+          - {labels: '{alertname="FreshlineReloadFailed", instance="bad"}', value: 1}

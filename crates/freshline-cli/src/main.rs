@@ -2,6 +2,7 @@
 
 mod commands;
 mod output;
+mod roll_call;
 mod server;
 mod signals;
 

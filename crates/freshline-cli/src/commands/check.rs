@@ -27,6 +27,9 @@ async fn examine(path: &Path) -> Result<Check> {
     let admin = Freshline::builder().config(Config::load(path)?).admin().await?;
     let mut check = admin.check().await?;
     check.problems.extend(crate::server::check(path, admin.config()).err().map(|error| format!("{error:#}")));
+    for cache in &mut check.caches {
+        cache.warnings.extend(crate::server::obstacle(admin.config(), &cache.name));
+    }
     check.ok &= check.problems.is_empty();
     Ok(check)
 }

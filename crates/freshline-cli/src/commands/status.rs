@@ -7,20 +7,14 @@ use serde_json::json;
 
 use crate::Format;
 use crate::output::{self, duration, list, or_dash, progress, say, table, time};
+use crate::roll_call::RollCall;
 
 const RECORDS_SHOWN: usize = 10;
 
 pub(crate) async fn run(admin: &Admin, format: Format) -> Result<()> {
     let fleet = admin.fleet().await?;
-    // Registered both before and after the question, so that a node which starts or stops now is not silent.
-    let before = fleet.members().await?;
-    let replies = progress("asking the nodes", fleet.status()).await?;
-    let nodes: Vec<&NodeReport> = super::answers(&replies).map(|(_, report)| report).collect();
-    let after = fleet.members().await?;
-    let stayed = after.iter().filter(|member| before.iter().any(|earlier| earlier.id == member.id));
-    let silent = stayed.map(|member| member.id.to_string());
-    let silent: Vec<_> =
-        silent.filter(|id| nodes.iter().all(|node| node.member.as_ref() != Some(id))).collect();
+    let call = progress("asking the nodes", RollCall::take(&fleet)).await?;
+    let (nodes, silent) = (Vec::from_iter(call.nodes()), &call.silent);
     let (subscribers, records) = (admin.subscribers().await?, fleet.records(RECORDS_SHOWN).await?);
 
     if format.json {
@@ -29,7 +23,7 @@ pub(crate) async fn run(admin: &Admin, format: Format) -> Result<()> {
         )?;
     } else {
         print_nodes(&nodes)?;
-        for id in &silent {
+        for id in silent {
             say!(
                 "Member {id} is registered and did not answer. A settle waits one lease for it, then expels it."
             )?;
@@ -40,7 +34,7 @@ pub(crate) async fn run(admin: &Admin, format: Format) -> Result<()> {
     let faults = nodes.iter().flat_map(|node| {
         node.log_error.iter().chain(&node.alarms).map(|fault| format!("node {}: {fault}", node.id))
     });
-    super::conclude(super::failures(&replies).chain(faults))
+    super::conclude(super::failures(&call.replies).chain(faults))
 }
 
 fn print_nodes(nodes: &[&NodeReport]) -> Result<()> {

@@ -3,12 +3,14 @@
 //! The server is a client of the library's public API, and has no cache logic of its own.
 
 mod access;
+mod catalog;
 mod http;
 mod listener;
 mod metrics;
 mod reads;
 mod reload;
 mod resp;
+mod settings;
 mod state;
 mod status;
 mod wire;
@@ -22,9 +24,12 @@ use freshline::{Config, Freshline};
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
+use self::catalog::Catalog;
+pub(crate) use self::catalog::obstacle;
 use self::listener::{Listener, Protocol};
 use self::reload::Reloader;
-use self::state::{Catalog, Server, Settings};
+use self::settings::Settings;
+use self::state::Server;
 use crate::output::say;
 use crate::signals;
 

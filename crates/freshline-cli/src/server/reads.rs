@@ -6,7 +6,7 @@ use std::time::Duration;
 use freshline::{Error, Json, Outcome, Parts, Read, Reason, Request, Result, Tier, Version};
 use futures_util::future::join_all;
 
-use super::state::Catalog;
+use super::catalog::Catalog;
 
 /// What a read asks for beyond its cache's promise.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]

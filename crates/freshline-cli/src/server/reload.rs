@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use freshline::Config;
+use freshline::{Config, Error};
 use futures_util::stream::{self, BoxStream, StreamExt};
 
-use super::state::{Catalog, Server, Settings};
+use super::catalog::Catalog;
+use super::settings::Settings;
+use super::state::Server;
 use crate::output::plain;
 
 /// Files are compared, and not watched, because editors and Kubernetes replace them in ways that watches miss.
@@ -18,7 +20,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 pub(super) struct Reloader {
     path: PathBuf,
     hangups: BoxStream<'static, ()>,
-    /// The files as they were at the last attempt.
+    /// The files as they were at the last attempt, unless that is to be repeated.
     tried: Vec<Vec<u8>>,
 }
 
@@ -36,10 +38,16 @@ impl Reloader {
             if !asked && (seen == self.tried || seen != before) {
                 continue;
             }
-            self.tried.clone_from(&seen);
-            let fault = reload(server, &self.path).await.err().map(|error| format!("{error:#}"));
+            let failure = reload(server, &self.path).await.err();
+            // A database that was away is asked again by itself. Any other fault waits for someone to mend it.
+            match failure.as_ref().and_then(|error| error.downcast_ref()) {
+                Some(Error::Unavailable(_)) => self.tried.clear(),
+                _ => self.tried.clone_from(&seen),
+            }
+            let fault = failure.map(|error| format!("{error:#}"));
             match &fault {
                 None => tracing::info!("reloaded the configuration"),
+                Some(fault) if !asked && server.reload_fault.load().as_deref() == Some(fault) => {}
                 Some(fault) => {
                     tracing::error!("the reload failed, so the old configuration stays: {}", plain(fault))
                 }

@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::state::{Served, Server};
+use super::catalog::Served;
+use super::state::Server;
+use crate::output::time;
+use crate::roll_call::RollCall;
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 /// Ten minutes.
@@ -132,13 +135,10 @@ pub(super) async fn fleet(server: &Server) -> Result<Value> {
     let ask = async {
         let polled_every = server.node.config().source.poll_interval.unwrap_or_default().0;
         let patience = (polled_every.min(server.node.report().lease) * 2).max(Duration::from_secs(1));
-        let fleet = server.node.fleet().patience(patience);
-        let (replies, members) = (fleet.status().await?, fleet.members().await?);
-        let nodes: Vec<_> = replies.iter().filter_map(|reply| reply.answer.as_ref().ok()).collect();
-        let silent = members.iter().map(|member| member.id.to_string());
-        let silent = silent.filter(|id| nodes.iter().all(|node| node.member.as_ref() != Some(id)));
-        let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        Ok(json!({"at": at, "nodes": nodes, "silent": silent.collect::<Vec<_>>()}))
+        let call = RollCall::take(&server.node.fleet().patience(patience)).await?;
+        Ok(
+            json!({"at": time(SystemTime::now()), "nodes": Vec::from_iter(call.nodes()), "silent": call.silent}),
+        )
     };
     server.observer.fleet.get(Duration::from_secs(10), ask).await
 }

@@ -1,6 +1,8 @@
 //! Each command but `serve`, as a real process on real databases.
 
 mod operating;
+#[path = "../process/mod.rs"]
+mod process;
 mod setting_up;
 mod site;
 mod standalone;

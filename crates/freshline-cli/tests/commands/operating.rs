@@ -51,8 +51,7 @@ async fn relay(site: &Site, events: &mut mpsc::UnboundedReceiver<Value>) -> Valu
     let event = tokio::time::timeout(PATIENCE, events.recv()).await.expect("an event").unwrap();
     let pending = async || site.run(&["status", "--json"]).await.json()["subscribers"][0]["pending"] == 0;
     eventually("the delivery is acknowledged", pending).await;
-    let process = rustix::process::Pid::from_raw(relay.id().unwrap() as i32).unwrap();
-    rustix::process::kill_process(process, rustix::process::Signal::TERM).unwrap();
+    crate::process::signal(&relay, rustix::process::Signal::TERM);
     assert_eq!(relay.wait().await.unwrap().code(), Some(0));
     event
 }
@@ -206,6 +205,8 @@ async fn a_correct_cache_under_heavy_writes_raises_no_alarm(site: Site) {
         }
     };
     tokio::select! { () = writing => {}, () = auditing => {} }
+    notes.get_many(&[1, 2]).await.unwrap();
+    assert_eq!(site.ask(&["audit", "--sample", "1"], 1).await.1["nodes"][0]["caches"][0]["compared"], 1);
 }
 
 async fn audit_finds_a_subscriber_that_holds_an_old_version(site: Site) {

@@ -85,7 +85,7 @@ async fn install_changes_only_what_differs_and_uninstall_keeps_other_services(si
     site.run(&["check"]).await.failed(&["freshline.toml:4: cache \"note\"", "freshline install"]);
     site.configure(theirs);
     site.run(&["check"]).await.succeeded(&[]);
-    site.run(&["uninstall"]).await.succeeded(&[]);
+    assert!(site.run(&["uninstall", "--json"]).await.succeeded(&[]).json()["changes"][0].is_string());
     site.run(&["uninstall"]).await.succeeded(&["Nothing to remove"]);
     assert_eq!(site.triggers().await, 0);
 }
@@ -93,7 +93,7 @@ async fn install_changes_only_what_differs_and_uninstall_keeps_other_services(si
 async fn the_printed_migration_installs_the_same(site: Site) {
     site.configure(NOTE);
     let migration = site.run(&["install", "--sql"]).await.succeeded(&["CREATE"]).out;
-    assert_eq!(site.triggers().await, 0);
+    assert_eq!((site.triggers().await, migration.contains("GRANT")), (0, site.postgres.is_some()));
     site.execute(&migration).await;
     site.run(&["check"]).await.succeeded(&[]);
     site.run(&["install"]).await.succeeded(&["Nothing to install"]);

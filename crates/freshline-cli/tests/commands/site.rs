@@ -105,9 +105,7 @@ impl Site {
     }
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_freshline"));
-        command.args(arguments).current_dir(&self.folder).env_clear().kill_on_drop(true);
-        command
+        crate::process::freshline(&self.folder, arguments)
     }
 
     pub(crate) async fn run(&self, arguments: &[&str]) -> Ran {

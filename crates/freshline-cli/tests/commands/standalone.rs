@@ -1,9 +1,13 @@
 //! What needs no database of the user's.
 
+use std::process::Stdio;
 use std::time::Duration;
 
 use freshline::{Error, Freshline};
-use freshline_testkit::Redis;
+use freshline_testkit::{PATIENCE, Redis};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::site::{Ran, Site};
 
@@ -20,6 +24,45 @@ async fn the_demo_shows_the_four_states_and_leaves_nothing_behind() {
     );
     assert_eq!(ran.err, "", "no progress off a terminal");
     assert_eq!(std::fs::read_dir(site.path("")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn the_demo_goes_on_serving_its_database_until_it_is_stopped() {
+    let site = Site::empty();
+    let mut command = site.command(&["demo", "--http", "127.0.0.1:0"]);
+    let mut demo = command.env("TMPDIR", site.path("")).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
+    let address = loop {
+        let line = timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().expect("it listens");
+        if let Some(address) = line.strip_prefix("listening on http://") {
+            break address.to_owned();
+        }
+    };
+    let (mut socket, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
+    socket.write_all(b"GET /v1/caches/profile/2 HTTP/1.0\r\n\r\n").await.unwrap();
+    socket.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.contains("Grace Hopper"), "{answer}");
+
+    crate::process::signal(&demo, rustix::process::Signal::INT);
+    assert!(demo.wait().await.unwrap().success());
+    assert_eq!(std::fs::read_dir(site.path("")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn the_file_is_named_by_a_flag_or_else_by_a_variable() {
+    let site = Site::empty();
+    std::fs::write(site.path("my.toml"), "caches.mine.ttl = '1m'").unwrap();
+    Ran::from(site.command(&["check"]).env("FRESHLINE_CONFIG", "my.toml")).await.succeeded(&["cache mine"]);
+    let mut both = site.command(&["-c", "my.toml", "check"]);
+    Ran::from(both.env("FRESHLINE_CONFIG", "none.toml")).await.succeeded(&["cache mine"]);
+}
+
+#[tokio::test]
+async fn check_warns_of_a_guard_that_only_an_application_can_ask() {
+    let site = Site::empty();
+    let caches = "[caches]\nmember.ttl = '1m'\ndraft = { ttl = '1m', guard = 'member($1, $viewer)' }";
+    std::fs::write(site.path("freshline.toml"), caches).unwrap();
+    site.run(&["check"]).await.succeeded(&["the server cannot read it", "\"member\" has no query"]);
 }
 
 #[tokio::test]
@@ -46,10 +89,12 @@ async fn a_missing_or_faulty_file_fails_every_command_with_the_fix() {
         &["install"][..],
         &["uninstall"],
         &["check"],
+        &["serve"],
         &["relay"],
         &["status"],
         &["audit"],
         &["explain", "a"],
+        &["invalidate", "a", "--reason", "b"],
     ];
     std::fs::write(site.path("my.toml"), "[caches.a]\n\"tt\\u001bl\" = '1m'").unwrap();
     for command in commands {
@@ -86,6 +131,12 @@ async fn operators_reach_a_service_that_has_only_redis() {
     .unwrap();
     site.run(&["check"]).await.succeeded(&["on the Redis log: ok"]);
     assert_eq!(site.ask(&["explain", "name", "7"], 1).await.1["nodes"][0]["entry"]["state"], "current");
-    site.run(&["invalidate", "@cache:name=7", "--reason", "renamed", "--actor", "ops"]).await.succeeded(&[]);
+    let done =
+        site.run(&["invalidate", "@cache:name=7", "--reason", "renamed", "--json"]).await.succeeded(&[]);
+    let actor = whoami::username().unwrap();
+    assert_eq!(
+        done.json(),
+        serde_json::json!({"tags": ["@cache:name=7"], "actor": actor, "reason": "renamed"})
+    );
     assert_eq!(load("Grace").await.unwrap().unwrap(), "Grace");
 }

@@ -121,8 +121,7 @@ async fn sigterm_hands_the_subscriber_over() {
     database.execute("INSERT INTO notes (id) VALUES (1)").await;
     receiver.take_when(|events| !events.is_empty()).await;
 
-    let pid = rustix::process::Pid::from_raw(relay.id().unwrap().cast_signed()).unwrap();
-    rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+    crate::process::signal(&relay, rustix::process::Signal::TERM);
     assert!(relay.wait().await.unwrap().success());
     assert_eq!(folder.report("status").await["subscribers"][0]["served"], false);
 }

@@ -1,6 +1,8 @@
 //! `freshline relay` as a process: killed at random, and purging a real Varnish in front of `freshline serve`.
 
 mod chaos;
+#[path = "../process/mod.rs"]
+mod process;
 mod tls;
 mod varnish;
 
@@ -33,9 +35,7 @@ impl Folder {
     }
 
     fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_freshline"));
-        command.arg(name).current_dir(&self.0).env_clear().kill_on_drop(true);
-        command
+        crate::process::freshline(&self.0, &[name])
     }
 
     async fn report(&self, name: &str) -> Value {

@@ -99,10 +99,23 @@ async fn with_the_database_down_a_strict_read_fails_and_no_fallback_can_be_kept(
     server.read("old/1", &[]).await.is(200, "Lovelace").with("cache-control", no_store);
     server.read("empty/1", &[]).await.is(404, "").outcome("degraded").with("cache-control", no_store);
     eventually("the metrics say so", async || server.metric("freshline_log_up").await == 0.0).await;
+    eventually("the lag grows", async || server.metric("freshline_log_lag_seconds").await > 0.5).await;
     assert!(server.get("/v1/status", &[]).await.is(200, "").json()["node"]["log_error"].is_string());
 
     postgres.start_again().await;
     eventually("reads work again", async || server.read("profile/1", &[]).await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_reload_that_met_an_outage_is_tried_again() {
+    let (mut site, server) = Site::serving_on(Database::postgres().await, "").await;
+    let Database::Postgres(postgres) = &mut site.database else { unreachable!() };
+    postgres.crash().await;
+    site.write(&site.config("token = 'admin-secret'"));
+    eventually("the reload fails", async || server.metric("freshline_reload_failed").await == 1.0).await;
+    let Database::Postgres(postgres) = &mut site.database else { unreachable!() };
+    postgres.start_again().await;
+    eventually("the token is in force", async || server.read("name/1", &[]).await.status == 401).await;
 }
 
 #[tokio::test]

@@ -1,7 +1,9 @@
 //! Reads, fills, batches and invalidation over HTTP.
 
+use std::time::Duration;
+
 use freshline::TagId;
-use freshline_testkit::{Database, on_both_databases};
+use freshline_testkit::{Database, eventually, on_both_databases};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -12,6 +14,7 @@ on_both_databases!(
     the_guard_is_asked_before_a_hit_and_before_a_304,
     a_key_is_decoded_part_by_part_and_a_bad_one_is_refused,
     a_fill_is_fenced_by_the_token_of_its_miss,
+    large_integers_and_decimals_stay_exact_and_a_second_row_is_an_error,
 );
 
 async fn each_read_names_its_outcome_and_follows_plain_sql(database: Database) {
@@ -129,6 +132,49 @@ async fn a_fill_is_fenced_by_the_token_of_its_miss(database: Database) {
     server.read("summary/10", &[]).await.is(404, "not-found").outcome("hit-current");
 }
 
+async fn large_integers_and_decimals_stay_exact_and_a_second_row_is_an_error(database: Database) {
+    let price = database.either("CAST(1.10 AS numeric)", "'1.10'");
+    let more = format!(
+        "[caches.numbers]\nttl = '1m'\n\
+         query = \"SELECT 9007199254740992 AS fits, -9007199254740993 AS large, {price} AS price FROM notes\"\n\
+         [caches.several]\nquery = 'SELECT name FROM profiles'\nttl = '1m'"
+    );
+    let (_site, server) = Site::serving_on(database, &more).await;
+    server
+        .read("numbers", &[])
+        .await
+        .is(200, r#"{"fits":9007199254740992,"large":"-9007199254740993","price":"1.10"}"#);
+    server.read("several", &[]).await.is(503, "many");
+}
+
+#[tokio::test]
+async fn a_warmed_key_hits_at_its_first_read_and_its_age_runs_from_its_proof() {
+    let warmed = "[caches.hot]\nquery = 'SELECT name FROM profiles WHERE id = $1'\nttl = '1h'\nfreshness = 'ttl'\nwarm = [1]";
+    let (_site, server) = Site::serving(warmed).await;
+    eventually("it is stored", async || server.metric(r#"freshline_entries{cache="hot"}"#).await == 1.0)
+        .await;
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    let age = |reply: Reply| reply.header("freshline-age").parse::<f64>().unwrap();
+    assert!(age(server.read("hot/1", &[]).await.outcome("hit-current")) >= 0.05);
+    assert_eq!(age(server.read("hot/1", &[("cache-control", "max-age=0")]).await), 0.0);
+}
+
+#[tokio::test]
+async fn a_guard_with_no_query_fails_reads_with_the_fix_and_nothing_else() {
+    let (_site, server) = Site::serving(
+        "[caches.may]\ndepends_on = []\nttl = '1m'\n\
+         [caches.kept]\nquery = 'SELECT body FROM notes WHERE id = $1'\nguard = 'may($1, $viewer)'\nttl = '1m'",
+    )
+    .await;
+    let (fix, viewer) = ("has no query: give the guard one", [("freshline-viewer", "1")]);
+    assert!(server.log().contains(fix));
+    server.read("kept/1", &viewer).await.is(503, fix);
+    server.post("/v1/batch", &viewer, json!({"reads": [{"cache": "kept", "key": 1}]})).await.is(200, fix);
+    let mut redis = server.redis().await;
+    redis.refuses("FRESHLINE.GET kept:1 VIEWER 1", "ERR", fix).await;
+    assert_eq!(redis.ask("UNLINK kept:1").await, 1);
+}
+
 #[tokio::test]
 async fn one_read_can_be_strict_or_bypass_the_cache() {
     let (site, server) = Site::serving("").await;
@@ -200,6 +246,9 @@ async fn tags_and_events_invalidate_and_a_reason_goes_on_the_record() {
             invalidate(events.clone()).await.is(200, "evicted-stale");
         }
         invalidate(events).await.is(200, outcome);
+    }
+    for outcome in ["kept-current", "evicted-stale", "miss"] {
+        assert!(server.metric(&format!("freshline_events_total{{outcome=\"{outcome}\"}}")).await >= 1.0);
     }
     invalidate(json!({})).await.is(400, "nothing to invalidate");
     invalidate(json!({"tags": ["nowhere.id=1"]})).await.is(400, "nowhere");

@@ -8,5 +8,7 @@ mod lifecycle;
 mod limits;
 mod monitoring;
 mod nestjs;
+#[path = "../process/mod.rs"]
+mod process;
 mod resp;
 mod rig;

@@ -9,6 +9,9 @@ use tokio::process::Command;
 
 use crate::rig::{RENAME, Site, succeed};
 
+const TINY: &str =
+    "[caches.tiny]\nquery = 'SELECT name FROM profiles WHERE id = $1'\nttl = '1h'\nmax_memory = '1KiB'";
+
 fn shipped(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "../..", name].iter().collect()
 }
@@ -22,7 +25,7 @@ fn names(text: &str) -> Vec<&str> {
 async fn the_metrics_count_what_happened_and_have_all_that_is_asked_of_them() {
     let subscriber =
         format!("[subscribers.search]\nurl = 'http://127.0.0.1:{}'\ntables = ['profiles']", free_port());
-    let (site, server) = Site::serving(&subscriber).await;
+    let (site, server) = Site::serving(&format!("{subscriber}\n{TINY}")).await;
     for key in ["profile/1", "profile/1", "profile/1", "profile/3", "profile/x"] {
         server.read(key, &[]).await;
     }
@@ -37,6 +40,12 @@ async fn the_metrics_count_what_happened_and_have_all_that_is_asked_of_them() {
     assert_eq!(server.metric(r#"freshline_loads_total{cache="profile"}"#).await, 3.0);
     let pending = r#"freshline_subscriber_pending{subscriber="search"}"#;
     eventually("the subscriber is behind", async || server.metric(pending).await >= 1.0).await;
+    assert!(server.metric(r#"freshline_subscriber_lag_seconds{subscriber="search"}"#).await > 0.0);
+    for id in 0..50 {
+        server.read(&format!("tiny/{id}"), &[]).await;
+    }
+    assert!(server.metric(r#"freshline_evictions_total{cache="tiny"}"#).await > 25.0);
+    assert!(server.log().contains("outcome=stale-rebuilt reason=changed"), "the log uses the same names");
 
     let metrics = server.get("/metrics", &[]).await.body;
     let scraped = site.folder.path().join("metrics");
@@ -82,4 +91,15 @@ async fn promtool_accepts_the_rules_and_the_dashboards_queries_and_the_alerts_fi
     let promtool = || Command::new(program("promtool"));
     succeed(promtool().args(["check", "rules"]).arg(shipped("monitoring/alerts.yml")).arg(queries)).await;
     succeed(promtool().args(["test", "rules"]).arg(shipped("monitoring/alerts.test.yml"))).await;
+
+    let read = |name| fs::read_to_string(shipped(name)).unwrap();
+    let (tests, page) = (read("monitoring/alerts.test.yml"), read("docs/monitoring.md"));
+    for alert in
+        read("monitoring/alerts.yml").lines().filter_map(|line| line.trim().strip_prefix("- alert: "))
+    {
+        assert!(
+            tests.contains(&format!("\"{alert}\"")) && page.contains(alert),
+            "{alert} is untested or unexplained"
+        );
+    }
 }

@@ -59,6 +59,7 @@ async fn what_cannot_keep_the_promise_is_refused_and_names_the_command_to_use() 
         ("MGET name:1 nothing:1", "no cache is named"),
         ("GET name:x", "name"),
         ("GET label:5%", "%25"),
+        (&format!("GET label:{}", "a".repeat(20_000)), "at most"),
         (r#"GET "label:\xff""#, "UTF-8"),
         ("GET name:1 name:2", "one key"),
         ("FRESHLINE.GET name:1 VIEWER", "syntax"),
@@ -128,5 +129,16 @@ async fn a_long_pipeline_of_large_values_comes_back_whole_and_in_order() {
         assert_eq!(redis.reply().await, ADA);
         assert!(redis.reply().await == json!([large, GRACE, large]));
         assert!(redis.line().await.starts_with("-ERR"));
+    }
+}
+
+#[tokio::test]
+async fn a_client_may_write_more_than_the_sockets_hold_before_it_reads() {
+    let (_site, server) = Site::serving("max_request = '64MiB'").await;
+    let (mut redis, filler) = (server.redis().await, "x".repeat(100_000));
+    let texts = || (0..300).map(|number| format!("{number}{filler}"));
+    redis.send(texts().map(|text| framed(&["ECHO", &text])).collect::<String>()).await;
+    for text in texts() {
+        assert!(redis.reply().await == text);
     }
 }

@@ -6,7 +6,7 @@ use std::process::{ExitStatus, Output};
 use freshline_testkit::{Database, PATIENCE, eventually};
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Method, RequestBuilder};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -112,9 +112,7 @@ impl Site {
     }
 
     pub(crate) fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_freshline"));
-        command.arg(name).current_dir(&self.folder).env_clear().kill_on_drop(true);
-        command
+        crate::process::freshline(&self.folder, &[name])
     }
 
     /// Starts a server that logs all that Freshline can.
@@ -210,7 +208,7 @@ impl Server {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), signal).unwrap();
+        crate::process::signal(&self.child, signal);
     }
 
     pub(crate) async fn ended(&mut self) -> ExitStatus {

@@ -59,6 +59,7 @@ pub(super) async fn read(server: &Server, headers: &HeaderMap, body: &[u8]) -> R
     let mut batch = Batch::default();
     let mut add = |wanted: &Wanted| {
         let (cache, key) = (catalog.find(&wanted.cache)?, key(wanted.key)?);
+        catalog.caches[cache].check_readable()?;
         match wanted.viewer.map(part).transpose()? {
             None => batch.push(cache, key, &options),
             Some(viewer) => {

@@ -13,8 +13,9 @@ use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::TOKEN;
 use super::reply::{Fault, JSON, NO_STORE, Response};
+use crate::server::catalog::{Catalog, Served};
 use crate::server::reads::{Answer, Options};
-use crate::server::state::{Catalog, Served, Server};
+use crate::server::state::Server;
 
 const VIEWER: HeaderName = HeaderName::from_static("freshline-viewer");
 const OUTCOME: HeaderName = HeaderName::from_static("freshline-outcome");
@@ -33,8 +34,9 @@ const NO_VALUE: &str = r#"{"error":"not-found","message":"the key has no value, 
 const NOT_FILLED: &str = r#"{"error":"not-filled","message":"nothing current is stored: compute the value, and PUT it with this response's Freshline-Token"}"#;
 
 pub(super) async fn read(server: &Server, rest: &str, mut headers: HeaderMap) -> Result<Response, Fault> {
-    let catalog = server.catalog.load();
+    let catalog = server.catalog.load_full();
     let (served, key) = locate(&catalog, rest)?;
+    served.check_readable().map_err(|error| Fault::of_read(&error))?;
     let timed = served.purgeable_age.map(|most| (Instant::now(), most));
     let result = options(&headers)?.apply(served.cache.read(&key)).await;
     let answer = Answer::of(&result).map_err(Fault::of_read)?;

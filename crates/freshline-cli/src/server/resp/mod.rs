@@ -1,5 +1,6 @@
 //! The Redis protocol, for applications that have a Redis client already.
 
+mod commands;
 mod decode;
 mod encode;
 mod handshake;
@@ -8,25 +9,20 @@ mod pipeline;
 mod tests;
 
 use std::io;
-use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use freshline::{Json, Tag};
-use tokio::io::AsyncReadExt;
 use tracing::Instrument;
 
-use self::decode::{Decoder, Words};
+use self::commands::Queue;
+use self::decode::Decoder;
 use self::encode::Refusal;
-use self::pipeline::{Kind, Pipeline, SEND_AT, locate};
+use self::pipeline::{Pipeline, SEND_AT};
 use super::access::Role;
-use super::state::{BATCH_ITEMS, Catalog, Server};
+use super::state::Server;
 use super::wire::{Phase, Wire};
 
-const READ_BYTES: usize = 16 * 1024;
 /// The largest command of a client that has not authenticated.
 const STRANGER_BYTES: usize = 4096;
-/// Longer than the name of any command.
-const NAME_BYTES: usize = 24;
 
 /// Answers one connection's commands. `full` means that it is over the limit.
 pub(super) async fn serve(server: &Server, wire: &mut Wire, full: bool) -> io::Result<()> {
@@ -59,14 +55,6 @@ struct Session<'a> {
     ended: bool,
 }
 
-/// The commands since a `MULTI`.
-#[derive(Default)]
-struct Queue {
-    commands: Vec<(Vec<u8>, Vec<Range<usize>>)>,
-    bytes: usize,
-    overflowed: bool,
-}
-
 impl Session<'_> {
     async fn run(&mut self) -> io::Result<()> {
         let (mut input, mut decoder) = (Vec::new(), Decoder::default());
@@ -75,8 +63,7 @@ impl Session<'_> {
             self.pipeline.wire.activity.begin(Phase::Idle);
         }
         while !self.ended {
-            input.reserve(READ_BYTES);
-            if self.pipeline.wire.read_buf(&mut input).await? == 0 {
+            if self.pipeline.receive(&mut input).await? == 0 {
                 break;
             }
             let used = self
@@ -88,7 +75,7 @@ impl Session<'_> {
             }
             self.pipeline.send().await?;
             input.drain(..used);
-            if !input.is_empty() {
+            if !input.is_empty() || !self.pipeline.early.is_empty() {
                 self.pipeline.wire.activity.begin(Phase::Receiving);
                 continue;
             }
@@ -105,11 +92,12 @@ impl Session<'_> {
 
     /// Runs every whole command of `input`, and gives the bytes that they took up.
     async fn take(&mut self, input: &mut [u8], decoder: &mut Decoder) -> io::Result<usize> {
-        let (settings, catalog) = (self.server.settings.load(), self.server.catalog.load());
+        let (settings, catalog) = (self.server.settings.load_full(), self.server.catalog.load_full());
         self.role = settings.access.role(&self.secret);
         let mut used = 0;
         while !self.ended {
             let limit = if self.role == Role::Anyone { STRANGER_BYTES } else { settings.max_request };
+            self.pipeline.early_limit = limit;
             match decoder.decode(&mut input[used..], limit) {
                 Ok(None) => break,
                 Ok(Some(words)) => {
@@ -129,127 +117,4 @@ impl Session<'_> {
         self.pipeline.answer(&catalog).await?;
         Ok(used)
     }
-
-    /// Leaves a sound read to wait for its neighbours. Gives false for any other command.
-    fn wait_as_read(&mut self, catalog: &Catalog, mut words: Words) -> bool {
-        let kind =
-            words.next().and_then(read_kind).filter(|_| self.role >= Role::Reader && self.queue.is_none());
-        kind.is_some_and(|kind| {
-            self.pipeline.batch.len() < BATCH_ITEMS && self.pipeline.add(catalog, kind, words).is_ok()
-        })
-    }
-
-    /// Runs a command, or queues it after a `MULTI`.
-    ///
-    /// Some clients wrap every pipeline in `MULTI` and `EXEC`. Here that makes a batch, and no transaction.
-    async fn accept(&mut self, catalog: &Catalog, words: Words<'_>, limit: usize) -> io::Result<()> {
-        let Some(name) = { words }.next() else { return Ok(()) };
-        let is = |word: &str| name.eq_ignore_ascii_case(word.as_bytes());
-        let Some(mut queue) = self.queue.take().filter(|_| !is("QUIT") && !is("RESET")) else {
-            return self.execute(catalog, words).await;
-        };
-        self.pipeline.answer(catalog).await?;
-        let replies = &mut self.pipeline.replies;
-        if is("DISCARD") {
-            replies.status("OK");
-        } else if is("EXEC") && queue.overflowed {
-            replies.refuse(
-                &"EXECABORT the commands were too many or too large, and none ran: split them".into(),
-            );
-        } else if is("EXEC") {
-            replies.array(queue.commands.len());
-            for (bytes, ranges) in &queue.commands {
-                let words = Words { bytes, ranges };
-                if !self.wait_as_read(catalog, words) {
-                    self.execute(catalog, words).await?;
-                }
-            }
-        } else if is("MULTI") {
-            replies.refuse(&"ERR MULTI calls can not be nested: send EXEC or DISCARD".into());
-            self.queue = Some(queue);
-        } else {
-            queue.bytes = queue.bytes.saturating_add(words.bytes.len());
-            queue.overflowed |= queue.bytes > limit || queue.commands.len() == BATCH_ITEMS;
-            if !queue.overflowed {
-                queue.commands.push((words.bytes.to_vec(), words.ranges.to_vec()));
-            }
-            replies.status("QUEUED");
-            self.queue = Some(queue);
-        }
-        Ok(())
-    }
-
-    /// Runs a command after all that came before it.
-    async fn execute(&mut self, catalog: &Catalog, words: Words<'_>) -> io::Result<()> {
-        self.pipeline.answer(catalog).await?;
-        if let Err(refusal) = self.command(catalog, words).await {
-            self.pipeline.replies.refuse(&refusal);
-        }
-        self.pipeline.send_if_long().await
-    }
-
-    async fn command(&mut self, catalog: &Catalog, mut words: Words<'_>) -> Result<(), Refusal> {
-        let word = words.next().unwrap_or_default();
-        let name = String::from_utf8_lossy(&word[..word.len().min(NAME_BYTES)]).to_ascii_uppercase();
-        self.admit(match name.as_str() {
-            "AUTH" | "HELLO" | "QUIT" | "RESET" => Role::Anyone,
-            "DEL" | "UNLINK" => Role::Admin,
-            _ => Role::Reader,
-        })?;
-        if let Some(kind) = read_kind(word) {
-            return self.pipeline.add(catalog, kind, words);
-        }
-        let (node, replies) = (&self.server.node, &mut self.pipeline.replies);
-        let arguments: Vec<&[u8]> = words.collect();
-        match (name.as_str(), arguments.as_slice()) {
-            ("DEL" | "UNLINK", keys @ [_, ..]) => {
-                let tag = |key: &&[u8]| {
-                    locate(catalog, key).and_then(|(at, key)| catalog.caches[at].cache.tag(&key))
-                };
-                node.invalidate(keys.iter().map(tag).collect::<Result<Vec<Tag>, _>>()?).await?;
-                replies.integer(keys.len());
-            }
-            ("FRESHLINE.FILL", [key, token, value]) => {
-                let (at, key) = locate(catalog, key)?;
-                let value =
-                    (!value.eq_ignore_ascii_case(b"ABSENT")).then(|| Json::parse(value)).transpose()?;
-                catalog.caches[at].cache.fill(&key, value, &*String::from_utf8_lossy(token)).await?;
-                replies.status("OK");
-            }
-            ("FRESHLINE.FILL", _) => {
-                return Err(
-                    "ERR wrong number of arguments: write FRESHLINE.FILL key token json|ABSENT".into()
-                );
-            }
-            ("FRESHLINE.TOKEN", []) => replies.text(node.token().await?.to_string()),
-            ("FRESHLINE.SETTLE", []) => replies.text(node.settle().await?.to_string()),
-            ("MULTI", []) => {
-                self.queue = Some(Queue::default());
-                replies.status("OK");
-            }
-            (name, arguments) => self.handshake(name, arguments)?,
-        }
-        Ok(())
-    }
-
-    fn admit(&self, needed: Role) -> Result<(), Refusal> {
-        if self.role >= needed {
-            return Ok(());
-        }
-        self.server.count_denial();
-        Err(match self.role {
-            Role::Anyone => "NOAUTH Authentication required: give the server's token as the password".into(),
-            _ => "NOPERM this command invalidates: give the server's admin_token as the password".into(),
-        })
-    }
-}
-
-fn read_kind(name: &[u8]) -> Option<Kind> {
-    let kinds = [
-        ("GET", Kind::Get),
-        ("MGET", Kind::Many),
-        ("EXISTS", Kind::Exists),
-        ("FRESHLINE.GET", Kind::Detailed),
-    ];
-    kinds.into_iter().find(|(word, _)| name.eq_ignore_ascii_case(word.as_bytes())).map(|(_, kind)| kind)
 }

@@ -1,16 +1,20 @@
 //! The read commands. They wait here until something else must run or the input ends, and then run together.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Poll, ready};
 
 use freshline::{Error, Json, Parts, Read, Result};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::decode::Words;
 use super::encode::{Refusal, Replies};
+use crate::server::catalog::Catalog;
 use crate::server::reads::{Answer, Batch, Options};
-use crate::server::state::Catalog;
 use crate::server::wire::{Phase, Wire};
 
+const READ_BYTES: usize = 16 * 1024;
 /// Replies are sent once there are this many bytes, so that a long pipeline of large values stays small.
 pub(super) const SEND_AT: usize = 256 * 1024;
 
@@ -27,26 +31,45 @@ pub(super) struct Pipeline<'a> {
     pub(super) wire: &'a mut Wire,
     pub(super) replies: Replies,
     pub(super) batch: Batch,
+    /// Input that came while the client took no replies, and the most of it that is kept.
+    pub(super) early: Vec<u8>,
+    pub(super) early_limit: usize,
     /// Each waiting command, with the number of its keys.
     waiting: Vec<(Kind, usize)>,
 }
 
 impl<'a> Pipeline<'a> {
     pub(super) fn new(wire: &'a mut Wire) -> Self {
-        Self { wire, replies: Replies::default(), batch: Batch::default(), waiting: Vec::new() }
+        let (replies, batch, early, waiting) = Default::default();
+        Self { wire, replies, batch, early, early_limit: 0, waiting }
+    }
+
+    /// Adds the client's next bytes to `input`, and gives their number. Zero is the end.
+    pub(super) async fn receive(&mut self, input: &mut Vec<u8>) -> io::Result<usize> {
+        if self.early.is_empty() {
+            input.reserve(READ_BYTES);
+            return self.wire.read_buf(input).await;
+        }
+        let early = std::mem::take(&mut self.early);
+        input.extend_from_slice(&early);
+        Ok(early.len())
     }
 
     /// Adds a command, given its arguments. On an error nothing is added.
     pub(super) fn add(&mut self, catalog: &Catalog, kind: Kind, mut words: Words) -> Result<(), Refusal> {
         let before = self.batch.len();
+        let readable = |word| {
+            let (cache, key) = locate(catalog, word)?;
+            catalog.caches[cache].check_readable().map(|()| (cache, key))
+        };
         match (kind, words.len()) {
             (Kind::Many | Kind::Exists, 1..) => {
-                for (cache, key) in words.map(|word| locate(catalog, word)).collect::<Result<Vec<_>>>()? {
+                for (cache, key) in words.map(readable).collect::<Result<Vec<_>>>()? {
                     self.batch.push(cache, key, &Options::default());
                 }
             }
             (Kind::Get, 1) | (Kind::Detailed, 1..) => {
-                let (cache, key) = locate(catalog, words.next().unwrap_or_default())?;
+                let (cache, key) = readable(words.next().unwrap_or_default())?;
                 self.batch.push(cache, key, &options(words)?);
             }
             _ => {
@@ -65,6 +88,7 @@ impl<'a> Pipeline<'a> {
             return Ok(());
         }
         let results = self.batch.run(catalog).await;
+        prefetch(&results);
         let (mut rest, mut waiting) = (results.as_slice(), std::mem::take(&mut self.waiting));
         for (kind, keys) in waiting.drain(..) {
             let results = rest.split_off(..keys).unwrap_or_default();
@@ -97,9 +121,27 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
+    /// Some clients write a whole pipeline before they read. If the server did not take more input while its own
+    /// write is blocked, each would wait for the other.
     pub(super) async fn send(&mut self) -> io::Result<()> {
         self.wire.activity.begin(Phase::Sending);
-        self.wire.write_all(&self.replies.bytes).await?;
+        let mut unsent = self.replies.bytes.as_slice();
+        poll_fn(|cx| {
+            while !unsent.is_empty() {
+                match Pin::new(&mut *self.wire).poll_write(cx, unsent)? {
+                    Poll::Ready(0) => return Poll::Ready(Err(io::Error::from(io::ErrorKind::WriteZero))),
+                    Poll::Ready(sent) => unsent = &unsent[sent..],
+                    Poll::Pending => {
+                        let is_full = self.early.len() >= self.early_limit;
+                        if is_full || ready!(pin!(self.wire.read_buf(&mut self.early)).poll(cx))? == 0 {
+                            return Poll::Pending;
+                        }
+                    }
+                }
+            }
+            Poll::Ready(Ok(()))
+        })
+        .await?;
         self.replies.bytes.clear();
         self.wire.flush().await
     }
@@ -107,6 +149,13 @@ impl<'a> Pipeline<'a> {
 
 fn value(result: &Result<Read<Json>>) -> Option<&[u8]> {
     Some(result.as_ref().ok()?.value()?.bytes())
+}
+
+/// Reads a byte of each line of memory at the start of each value. The processor then waits for all the values at
+/// once, and not for one after another as they are copied.
+fn prefetch(results: &[Result<Read<Json>>]) {
+    let lines = results.iter().filter_map(value).flat_map(|bytes| bytes.iter().step_by(64).take(16));
+    std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
 }
 
 /// An array, and not a map, so that clients see the same in both versions of the protocol.
@@ -128,10 +177,17 @@ fn detail(replies: &mut Replies, result: &Result<Read<Json>>) {
 /// Reads `cache:part:part`. With no colon the key has no parts.
 pub(super) fn locate(catalog: &Catalog, word: &[u8]) -> Result<(usize, Parts)> {
     let word = text(word)?;
-    match word.bytes().position(|byte| byte == b':') {
-        Some(colon) => Ok((catalog.find(&word[..colon])?, word[colon + 1..].parse()?)),
-        None => Ok((catalog.find(word)?, Parts::default())),
+    let mut key = Parts::default();
+    let Some(colon) = word.bytes().position(|byte| byte == b':') else {
+        return Ok((catalog.find(word)?, key));
+    };
+    let (cache, parts) = (catalog.find(&word[..colon])?, &word[colon + 1..]);
+    // Most keys are one part with no escape, and need no parser.
+    if parts.bytes().any(|byte| matches!(byte, b':' | b'%')) {
+        return Ok((cache, parts.parse()?));
     }
+    key.push(parts);
+    Ok((cache, key))
 }
 
 fn text(word: &[u8]) -> Result<&str> {

@@ -1,0 +1,58 @@
+//! The `[server]` section, checked and with its defaults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use freshline::{ServerConfig, TlsConfig};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::TlsAcceptor;
+
+use super::access::Access;
+
+pub(super) struct Settings {
+    pub(super) access: Access,
+    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) max_connections: usize,
+    pub(super) max_request: usize,
+    pub(super) client_timeout: Duration,
+    pub(super) drain_delay: Duration,
+}
+
+impl Settings {
+    pub(super) fn new(config: &ServerConfig) -> anyhow::Result<Self> {
+        let settings = Self {
+            access: Access::new(config, [config.http].into_iter().chain(config.resp))?,
+            tls: config.tls.as_ref().map(acceptor).transpose()?,
+            max_connections: config.max_connections.unwrap_or(10_000),
+            max_request: config.max_request.map_or(8 << 20, |size| size.0.try_into().unwrap_or(usize::MAX)),
+            client_timeout: config.client_timeout.map_or(Duration::from_secs(30), |span| span.0),
+            drain_delay: config.drain_delay.map_or(Duration::from_secs(1), |span| span.0),
+        };
+        ensure!(settings.max_connections > 0, "[server] max_connections is 0: raise it");
+        ensure!(
+            (1 << 10..=1 << 30).contains(&settings.max_request),
+            "[server] max_request must be from 1KiB to 1GiB"
+        );
+        ensure!(!settings.client_timeout.is_zero(), "[server] client_timeout is zero: raise it");
+        Ok(settings)
+    }
+}
+
+fn acceptor(TlsConfig { cert, key }: &TlsConfig) -> anyhow::Result<TlsAcceptor> {
+    let chain = CertificateDer::pem_file_iter(cert)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("[server] tls: {} must be a PEM certificate chain", cert.display()))?;
+    // The parser's own error may quote a line of the key.
+    let key = PrivateKeyDer::from_pem_file(key)
+        .ok()
+        .with_context(|| format!("[server] tls: {} must be a readable PEM private key", key.display()))?;
+    let provider = rustls::crypto::CryptoProvider::get_default().context("no TLS provider is installed")?;
+    let config = rustls::ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .context("[server] tls: cert must hold the certificate that belongs to key")?;
+    Ok(Arc::new(config).into())
+}
