@@ -131,3 +131,26 @@ fn system() -> u64 {
     static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
     nanos(START.elapsed())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_system_clock_and_its_ceiling_keep_real_time() {
+        let (clock, pause) = (Clock::default(), Duration::from_millis(1100));
+        let outer = std::time::Instant::now();
+        let before = clock.now();
+        std::thread::sleep(pause);
+        let (ceiling, after) = (clock.ceiling(), clock.now());
+        assert!((pause..=outer.elapsed()).contains(&after.since(before)));
+        assert!((before.plus(pause)..after.plus(Duration::from_millis(1))).contains(&ceiling));
+    }
+
+    #[test]
+    fn the_next_instant_is_later_than_an_equal_reading_and_earlier_than_a_test_clocks_next() {
+        let clock = Clock::from_fn(|| Duration::ZERO);
+        let readings = [0; 3].map(|_| clock.now());
+        assert!(readings.windows(2).all(|pair| pair[0] < pair[0].next() && pair[0].next() < pair[1]));
+    }
+}

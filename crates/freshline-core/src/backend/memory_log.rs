@@ -125,3 +125,33 @@ impl Log for MemoryLog {
         Ok(asked.flat_map(|(_, by_node)| by_node.values().cloned()).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Tag;
+
+    async fn append(log: &MemoryLog, tags: usize) -> Position {
+        let tag = Invalidation { tag: Tag::table("notes"), version: None };
+        log.append(&vec![tag; tags], &Origin::Application).await.unwrap();
+        log.position().await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_follower_that_pruning_or_the_limit_left_behind_is_told_of_the_gap() {
+        for by_pruning in [true, false] {
+            let log = MemoryLog::default();
+            let (behind, level) = (append(&log, 1).await, append(&log, 1).await);
+            if by_pruning {
+                log.prune().await.unwrap();
+                assert_eq!(log.poll(Some(&behind), None).await.unwrap().floor, None);
+                log.prune().await.unwrap();
+            }
+            let added = if by_pruning { 1 } else { limits::POLL_CHANGES };
+            append(&log, added).await;
+            assert_eq!(log.poll(Some(&behind), None).await.unwrap().floor, Some(level.clone()));
+            let poll = log.poll(Some(&level), None).await.unwrap();
+            assert_eq!((poll.floor, poll.changes.len(), Some(poll.cursor)), (None, added, log.cursor()));
+        }
+    }
+}

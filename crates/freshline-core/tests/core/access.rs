@@ -96,3 +96,37 @@ async fn a_loader_may_read_a_guarded_cache_only_for_a_viewer_in_its_own_key() {
     assert_eq!(seen(&page, OWNER).await, (None, Outcome::StaleRebuilt));
     assert_eq!(seen(&page, OWNER).await, (None, Outcome::HitCurrent));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_that_a_reload_adds_is_asked_before_a_stored_value() {
+    let (node, source) = (node().await, Source::with([(1, 1)]));
+    let cache = source.cache(&node, json!({}));
+    let _guard =
+        node.cache::<u64, bool>("nobody").loader(|_| async { Ok::<_, Error>(false) }).ttl(MINUTE).build();
+    cache.get(&1).await.unwrap();
+    let caches = json!({"nobody": {"ttl": "1m"}, "rows": {"ttl": "1m", "guard": "nobody($viewer)"}});
+    node.reload(&options(caches).caches).await.unwrap();
+    assert_eq!(cache.read(&1).viewer(STRANGER).await.unwrap().reason(), Reason::Guard);
+}
+
+#[tokio::test(start_paused = true)]
+async fn code_cannot_name_a_guard_that_is_lax_guarded_or_not_checked_as_one() {
+    use freshline_core::Freshness;
+    use freshline_testkit::model::Select;
+
+    let model = crate::fleet::unshared().await;
+    let node = model.link().start([("member", Select::Member.config(Freshness::Strict))]).await.unwrap();
+    let open = |name, settings| node.cache::<u64, bool>(name).ttl(MINUTE).config(config(settings)).build();
+    let _open = [
+        ("lax", json!({"freshness": "ttl"})),
+        ("plain", json!({})),
+        ("guarded", json!({"guard": "plain($viewer)"})),
+    ]
+    .map(|(name, settings)| open(name, settings).unwrap());
+    for (guard, cause) in
+        [("lax", "loss of access"), ("guarded", "has a guard itself"), ("member", "must know")]
+    {
+        let error = open("draft", json!({"guard": format!("{guard}($viewer)")})).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}

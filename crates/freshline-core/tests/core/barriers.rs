@@ -1,7 +1,7 @@
 use freshline_core::Freshness::{self, Strict};
 use freshline_core::Outcome::{HitCurrent, MissBuilt, StaleRebuilt};
-use freshline_core::{Error, Load, Reason, Tag, Tier};
-use freshline_testkit::model::{Call, Condition, Select, Server, Table};
+use freshline_core::{Error, Load, Reason, Tag, Tier, limits};
+use freshline_testkit::model::{Call, Condition, Faults, Select, Server, Table};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
@@ -234,4 +234,92 @@ async fn a_load_that_spans_the_return_of_a_learned_tags_trigger_is_not_served_la
     };
     assert_eq!(tokio::join!(cache.get(&1), overtake).0.unwrap(), Some(1));
     assert_eq!(cache.get(&1).await.unwrap(), Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loaders_value_is_not_stored_while_a_declared_or_learned_tag_has_no_trigger() {
+    for declared in [true, false] {
+        let model = unshared().await;
+        let member = Member::join(&model, Strict).await;
+        let link = member.link.clone();
+        let builder = member.node.cache::<i64, i64>("own").ttl(MINUTE);
+        let cache = builder.depends_on(declared.then_some("notes.id = $1")).loader(move |load: Load<i64>| {
+            load.depends_on(if declared { Tag::own("other", 1) } else { Tag::row("notes", "id", 1) });
+            let link = link.clone();
+            async move { link.read(|tables| tables.row(Table::Notes, 1).unwrap().value).await }
+        });
+        let cache = cache.build().unwrap();
+        model.database.set_trigger(Table::Notes, false);
+        sleep(LEASE).await;
+        for value in 2..4 {
+            model.database.set(Table::Notes, 1, value);
+            assert_eq!(cache.get(&1).await.unwrap(), Some(value));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_with_too_many_dependencies_follows_their_whole_table() {
+    for (rows, kept) in [(limits::DEPENDENCIES, true), (limits::DEPENDENCIES + 500, false)] {
+        let model = unshared().await;
+        let member = Member::join(&model, Strict).await;
+        let cache =
+            member.node.cache::<i64, i64>("own").ttl(MINUTE).loader(move |load: Load<i64>| async move {
+                (0..rows).for_each(|id| load.depends_on(Tag::row("notes", "id", id)));
+                Ok::<_, Error>(1)
+            });
+        let cache = cache.build().unwrap();
+        cache.get(&1).await.unwrap();
+        model.database.set(Table::Notes, -1, 1);
+        assert_eq!(cache.read(&1).await.unwrap().outcome() == HitCurrent, kept);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn write_through_reaches_other_nodes_whatever_proves_the_cache() {
+    for (freshness, tag) in
+        [(BOUNDED, "notes.id = $1"), (BOUNDED, "@note = $1"), (Freshness::Ttl, "notes.id = $1")]
+    {
+        let model = unshared().await;
+        let open = async || {
+            let Member { link, node, .. } = Member::join(&model, Strict).await;
+            let builder = node.cache::<i64, i64>("own").ttl(MINUTE).freshness(freshness).depends_on([tag]);
+            let load = move |_| {
+                let link = link.clone();
+                async move { link.read(|tables| tables.row(Table::Notes, 1).unwrap().value).await }
+            };
+            let cache = builder.loader(load).build().unwrap();
+            sleep(millis(50)).await;
+            assert!(node.report().holds_lease, "a cache that code opens registers its node");
+            cache.get(&1).await.unwrap();
+            cache
+        };
+        let (writer, other) = (open().await, open().await);
+        let write = async {
+            model.database.set(Table::Notes, 1, 2);
+            std::io::Result::Ok(())
+        };
+        writer.write_through(&1, write).await.unwrap();
+        assert_eq!(
+            (other.get(&1).await.unwrap(), writer.get(&1).await.unwrap()),
+            (Some(2), Some(2)),
+            "{tag}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_of_strict_readers_keeps_sharing_one_poll() {
+    let member = Member::warm(&unshared().await, Strict).await;
+    member.link.set_faults(Faults { request_delay: 0..=0, reply_delay: 0..=0, ..Faults::default() });
+    member.read().await;
+    let before = member.link.calls(Call::Poll);
+    let read_often = |member: Member| async move {
+        for _ in 0..20 {
+            member.read().await;
+        }
+    };
+    join_all((0..300).map(|_| tokio::spawn(read_often(member.clone())))).await;
+    let polls = member.link.calls(Call::Poll) - before;
+    assert!(polls <= 25, "{polls} polls");
 }

@@ -80,3 +80,42 @@ async fn operators_see_every_node_of_a_log_with_no_key_in_the_clear() {
     assert_eq!((record.actor.as_str(), record.reason.as_str()), ("ops", "bad import"));
     assert!(record.tags[0].to_string().starts_with("@cache:rows=%S"), "{record:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_actor_or_reason_that_the_log_could_not_hold_or_would_misread_is_refused() {
+    let node = node().await;
+    let long = "x".repeat(freshline_core::limits::TAG_BYTES + 10);
+    for tag in [Tag::table("@freshline:settle"), Tag::own("a", &long), Tag::own("a", "\0")] {
+        assert!(matches!(node.invalidate([tag]).await, Err(Error::Input(_))));
+    }
+    for reason in [" ", &long, "a\0"] {
+        assert!(matches!(node.invalidate_by([Tag::table("a")], "me", reason).await, Err(Error::Input(_))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_refuses_options_under_which_it_would_spin_or_never_load() {
+    let usual = || options(json!({}));
+    for bad in [
+        NodeOptions { max_loads: 0, ..usual() },
+        NodeOptions { poll_interval: millis(0), ..usual() },
+        NodeOptions { audit_interval: Some(millis(0)), ..usual() },
+    ] {
+        assert!(matches!(Node::start(bad).await, Err(Error::Config(_))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_is_open_with_two_types_is_reported_as_one_cache() {
+    let (node, source) = (node().await, Source::with([(1, 1)]));
+    let (numbers, texts) =
+        (source.cache(&node, json!({})), node.cache::<u64, u8>("rows").ttl(MINUTE).build().unwrap());
+    numbers.get_many(&[1, 2, 3]).await.unwrap();
+    let alone = node.report().caches.remove(0);
+    for key in [1, 2] {
+        texts.get_or_load(&key, |_| async { Ok::<_, Error>(1) }).await.unwrap();
+    }
+    let [both] = &node.report().caches[..] else { panic!("not one report") };
+    assert_eq!((both.entries, both.reads["miss-built"], both.counts["loads"]), (5, 5, 5));
+    assert!(both.max_bytes == 128 << 20 && (alone.bytes..2 * alone.bytes).contains(&both.bytes));
+}

@@ -104,3 +104,26 @@ async fn a_cycle_is_an_error_at_once_and_leaves_its_keys_usable() {
     assert!(began.elapsed() < millis(100));
     assert_eq!(cache.get_or_load(&1, |_| async { Ok::<_, Error>(7) }).await.unwrap(), Some(7));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_was_given_up_is_no_part_of_a_cycle() {
+    let node = node().await;
+    let cache = node.cache::<u64, i64>("each").ttl(MINUTE).build().unwrap();
+    let (for_first, for_second) = (cache.clone(), cache.clone());
+    let second = move |_| async move {
+        tokio::time::sleep(millis(20)).await;
+        for_second.get(&1).await
+    };
+    let first = move |_| async move {
+        tokio::time::timeout(millis(10), for_first.get_or_load(&2, second)).await.ok();
+        tokio::time::sleep(millis(20)).await;
+        Ok::<_, Error>(1)
+    };
+    let later = async {
+        tokio::time::sleep(millis(15)).await;
+        cache.get(&2).await
+    };
+    let (first, later) = tokio::join!(cache.get_or_load(&1, first), later);
+    assert_eq!(first.unwrap(), Some(1));
+    assert!(!matches!(later, Err(Error::Config(_))), "{later:?}");
+}

@@ -109,3 +109,27 @@ async fn a_reload_wins_over_code_and_drops_only_what_it_outdates() {
     under_old_definition.await.unwrap().unwrap();
     assert_eq!(seen(&cache, 2).await.1, Outcome::StaleRebuilt);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_shrinks_memory_and_retires_a_cache_that_only_the_configuration_defined() {
+    let node = Node::start(options(json!({"kept": {"ttl": "1m"}, "gone": {"ttl": "1m"}}))).await.unwrap();
+    let load = |_| async { std::io::Result::Ok(1) };
+    let [kept, gone] =
+        ["kept", "gone"].map(|name| node.cache::<u64, i64>(name).loader(load).build().unwrap());
+    kept.warm(&Vec::from_iter(0..1000)).await.unwrap();
+    gone.get(&1).await.unwrap();
+    node.reload(&options(json!({"kept": {"ttl": "1m", "max_memory": "32KiB"}})).caches).await.unwrap();
+    assert!((1..=32 << 10).contains(&node.report().caches[1].bytes));
+    assert!(gone.get(&1).await.is_err());
+}
+
+#[test]
+fn a_name_that_could_run_into_a_key_or_a_tag_is_refused() {
+    let longest = "c".repeat(100);
+    for (name, fits) in
+        [("a-b_c.d", true), (&longest, true), (&"c".repeat(102), false), ("a:b", false), ("-a", false)]
+    {
+        let caches = serde_json::from_value(json!({name: {"ttl": "24h"}})).unwrap();
+        assert_eq!(Policy::all(&caches).is_ok(), fits, "{name}");
+    }
+}

@@ -219,3 +219,86 @@ async fn a_loader_does_not_wait_long_for_another_nodes_lock() {
         assert!((millis(100)..millis(200)).contains(&began.elapsed()), "{:?}", began.elapsed());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_bypass_and_a_private_cache_never_ask_the_tier() {
+    let model = shared().await;
+    let member = Member::join(&model, Strict).await;
+    member.notes.read(&1).bypass().await.unwrap();
+    let private = freshline_core::CacheConfig { shared: Some(false), ..Default::default() };
+    let page =
+        member.node.cache::<i64, i64>("page").config(private).ttl(MINUTE).depends_on([]).build().unwrap();
+    page.get_or_load(&1, |_| async { Ok::<_, Error>(1) }).await.unwrap();
+    member.node.audit(10).await;
+    assert_eq!(member.link.calls(Call::Get), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hidden_record_leaves_the_tier_even_if_its_load_was_overtaken() {
+    let model = shared().await;
+    let hiding =
+        freshline_core::CacheConfig { visible_column: Some("visible".into()), ..Select::Note.config(Strict) };
+    let link = model.link();
+    let node = link.start([("note", hiding)]).await.unwrap();
+    let notes = node.query::<i64, Row>("note").unwrap();
+    notes.get(&1).await.unwrap();
+    assert_eq!((model.tier.entries().len(), link.calls(Call::Remove)), (1, 0));
+    model.database.update(Table::Notes, 1, |row| row.visible = false);
+    let mut gate = link.hold_reply(Call::Load);
+    let overtake = async {
+        gate.reached().await;
+        notes.invalidate(&1).await.unwrap();
+        gate.open();
+    };
+    assert_eq!(tokio::join!(notes.get(&1), overtake).0.unwrap(), None);
+    assert!(model.tier.entries().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_takes_a_shared_entry_only_if_another_node_has_renewed_it() {
+    let model = shared().await;
+    let open = async || {
+        let ahead = Some((MINUTE / 4).into());
+        let config = freshline_core::CacheConfig { refresh_ahead: ahead, ..Select::Note.config(Strict) };
+        let link = model.link();
+        (link.start([("note", config)]).await.unwrap().query::<i64, Row>("note").unwrap(), link)
+    };
+    let nodes = [open().await, open().await];
+    for pause in [millis(0), MINUTE - millis(10_000)] {
+        sleep(pause).await;
+        for (notes, _) in &nodes {
+            notes.get(&1).await.unwrap();
+            sleep(millis(100)).await;
+        }
+    }
+    assert_eq!(nodes.map(|(_, link)| link.calls(Call::Load)), [2, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_keys_and_keys_with_a_nul_are_digests_in_the_tier() {
+    let model = shared().await;
+    let member = Member::join(&model, Strict).await;
+    let pages = member.node.cache::<String, i64>("page").ttl(MINUTE).depends_on([]).build().unwrap();
+    for key in ["k".repeat(200), "k".repeat(5000), "k\0".into()] {
+        pages.get_or_load(&key, |_| async { Ok::<_, Error>(1) }).await.unwrap();
+    }
+    let digests = model.tier.entries().iter().filter(|(key, ..)| key.contains(":%S")).count();
+    assert_eq!((model.tier.entries().len(), digests), (3, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_node_starts_with_from_the_tier_is_audited_at_once() {
+    let model = shared().await;
+    let start = async |value: i64| {
+        let options = model.link().options([]);
+        let node = freshline_core::NodeOptions { audit_interval: Some(MINUTE), ..options };
+        let node = freshline_core::Node::start(node).await.unwrap();
+        let builder =
+            node.cache::<i64, i64>("page").config(crate::source::config(serde_json::json!({"warm": [1]})));
+        let pages = builder.ttl(MINUTE).depends_on([]).loader(move |_| async move { Ok::<_, Error>(value) });
+        let pages = pages.build().unwrap();
+        sleep(millis(2000)).await;
+        (count(&node, "page", "audited"), pages.get(&1).await.unwrap())
+    };
+    assert_eq!([start(1).await, start(2).await], [(0, Some(1)), (2, Some(2))]);
+}

@@ -183,3 +183,83 @@ async fn a_foreign_garbled_or_huge_token_costs_one_barrier_and_nothing_else() {
         assert_eq!(reader.link.calls(Call::Poll) - polls, 1);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_token_covers_its_write_while_older_transactions_are_open() {
+    let model = unshared().await;
+    let _open = [2, 3].map(|id| model.database.begin().set(Table::Notes, id, 1));
+    model.database.set(Table::Notes, 4, 1);
+    let (writer, reader) =
+        (Member::join(&model, Freshness::Strict).await, Member::warm(&model, BOUNDED).await);
+    model.database.set(Table::Notes, 1, 2);
+    let (token, polls) = (writer.node.token().await.unwrap(), reader.link.calls(Call::Poll));
+    for _ in 0..2 {
+        assert_eq!(reader.notes.read(&1).after(&token).await.unwrap().value().unwrap().value, 2);
+    }
+    assert_eq!(reader.link.calls(Call::Poll) - polls, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_tokens_the_later_counts_in_either_order_and_a_foreign_one_is_never_dropped() {
+    let foreign = Member::join(&unshared().await, BOUNDED).await.node.token().await.unwrap();
+    for later_first in [false, true] {
+        let model = unshared().await;
+        let reader = Member::warm(&model, BOUNDED).await;
+        let earlier = reader.node.token().await.unwrap();
+        let polls_for = async |one: &Token, other: &Token| {
+            let (polls, read) = (reader.link.calls(Call::Poll), reader.notes.read(&1));
+            if later_first { read.after(other).after(one) } else { read.after(one).after(other) }
+                .await
+                .unwrap();
+            reader.link.calls(Call::Poll) - polls
+        };
+        model.database.set(Table::Notes, 2, 1);
+        let later = reader.node.token().await.unwrap();
+        assert_eq!([polls_for(&earlier, &later).await, polls_for(&earlier, &later).await], [1, 0]);
+        assert_eq!(polls_for(&earlier, &foreign).await, 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_a_failover_loses_during_a_settle_is_still_waited_for() {
+    let model = unshared().await;
+    let before = model.database.dump();
+    let (writer, cut_off) =
+        (Member::join(&model, Freshness::Strict).await, Member::warm(&model, BOUNDED).await);
+    cut_off.link.set(Server::Log, Condition::Stalled);
+    let fail_over = async {
+        sleep(millis(20)).await;
+        model.database.restore(&before);
+    };
+    assert!(tokio::join!(writer.settle(), fail_over).0 >= LEASE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_stops_during_a_settle_is_no_longer_waited_for() {
+    let model = unshared().await;
+    let (writer, leaving) =
+        (Member::join(&model, Freshness::Strict).await, Member::warm(&model, BOUNDED).await);
+    let _unanswered = (0..9).map(|_| leaving.link.hold_request(Call::Poll)).collect::<Vec<_>>();
+    model.database.set(Table::Notes, 1, 2);
+    let leave = async {
+        sleep(millis(20)).await;
+        leaving.node.shutdown().await;
+    };
+    assert!(tokio::join!(writer.settle(), leave).0 < LEASE / 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_cannot_register_still_obeys_its_own_invalidation_at_once() {
+    let model = unshared().await;
+    let member = Member::join(&model, Freshness::Strict).await;
+    member.link.hold_request(Call::Register).fail();
+    let cache =
+        member.node.cache::<i64, i64>("own").ttl(LEASE * 30).freshness(Freshness::Ttl).build().unwrap();
+    let read = async |value: i64| {
+        cache.get_or_load(&1, move |_| async move { Ok::<_, Error>(value) }).await.unwrap()
+    };
+    sleep(millis(20)).await;
+    assert_eq!((read(1).await, model.database.members().len()), (Some(1), 0));
+    cache.invalidate(&1).await.unwrap();
+    assert_eq!((read(2).await, member.link.calls(Call::Register)), (Some(2), 1));
+}

@@ -162,3 +162,32 @@ async fn the_auditor_finds_a_change_that_nobody_announced_and_no_other() {
     assert!(why.state == "changed" && why.drift[0].cause.contains("depends_on"), "{why:?}");
     assert_eq!(cache.get(&1).await.unwrap(), Some(2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_is_not_modified_is_offered_its_version_and_stays_private() {
+    use freshline_testkit::model::Settings;
+
+    let model = crate::fleet::model(Settings::default()).await;
+    let node = model.link().start([]).await.unwrap();
+    let secrets =
+        Source::with([(1, 1)]).builder(&node, "secret", json!({"shared": false, "freshness": "ttl"}));
+    let secrets = secrets.build().unwrap();
+    let pages = node.cache::<u64, i64>("page").ttl(MINUTE / 2).freshness(freshline_core::Freshness::Ttl);
+    let pages = pages.loader(move |load| {
+        let secrets = secrets.clone();
+        async move {
+            if load.previous_version() == Some(&7.into()) {
+                return Ok(Answer::NotModified);
+            }
+            load.version(7);
+            secrets.get(&1).await.map(Answer::from)
+        }
+    });
+    let pages = pages.build().unwrap();
+    for _ in 0..2 {
+        assert_eq!(seen(&pages, 1).await.0, Some(1));
+        assert!(model.tier.entries().is_empty());
+        sleep(MINUTE * 2 / 3).await;
+    }
+    assert_eq!((count(&node, "page", "loads"), count(&node, "secret", "hit-current")), (2, 0));
+}

@@ -156,7 +156,23 @@ fn a_forgotten_change_still_touches_and_most_other_entries_live_on() {
     assert!(history.state.read().marks.of(note(0).id()).is_empty());
     assert!(history.touched(&forgotten, 1));
     assert_eq!(history.admit(&stamp(at(10, &[])), &forgotten), None);
+    assert_eq!(history.admit(&stamp(at(15, &[])), &reading(note(60_000), None)), None);
+    assert!(history.admit(&stamp(at(31, &[])), &forgotten).is_some());
     assert!(!history.touched(&forgotten, history.step()));
     let floors_hit = (0..1000).filter(|id| history.touched(&reading(note(1_000_000 + id), None), 1)).count();
     assert!(floors_hit < 1000, "forgetting must not unprove everything");
+}
+
+#[test]
+fn a_known_change_refuses_an_entry_only_for_reads_that_began_after_it_was_applied() {
+    use crate::clock::Moment;
+    use crate::entry::{Need, Verdict};
+
+    let (history, at_second) = (started(), |count| Moment::NEVER.plus(std::time::Duration::from_secs(count)));
+    let proof = Proof::new(reading(note(1), None), at_second(2), Moment::END, history.step());
+    let need = |step| Need { start: at_second(3), at: at_second(1), watermark: at_second(1), step };
+    let before = history.step();
+    history.apply(&poll(at(11, &[]), vec![change(note(1), Columns::DATA, None, 10)]));
+    assert_eq!(proof.judge(&need(before), &history), Verdict::Current(at_second(2)));
+    assert_eq!(proof.judge(&need(history.step()), &history), Verdict::Changed);
 }
