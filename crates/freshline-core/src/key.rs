@@ -53,6 +53,7 @@ impl Part {
 }
 
 impl From<&str> for Part {
+    #[inline]
     fn from(text: &str) -> Self {
         Self(Some(text.into()))
     }
@@ -88,10 +89,12 @@ impl Parts {
     }
 
     /// The bytes of text in all parts.
+    #[inline]
     pub(crate) fn bytes(&self) -> usize {
         self.iter().filter_map(Part::text).map(str::len).sum()
     }
 
+    #[inline]
     pub(crate) fn check_limits(&self) -> Result<()> {
         if self.len() > limits::KEY_PARTS || self.bytes() > limits::KEY_BYTES {
             return Err(Error::Input(format!(
@@ -149,8 +152,13 @@ impl std::str::FromStr for Parts {
     type Err = Error;
 
     /// The empty text is one empty part. A key with no parts is [`Parts::default`].
+    #[inline]
     fn from_str(text: &str) -> Result<Self> {
-        let parts = text.splitn(limits::KEY_PARTS + 1, ':').map(unescape).collect::<Result<Self>>()?;
+        // Most keys are one part with no escape.
+        let parts = match text.bytes().any(|byte| matches!(byte, b':' | b'%')) {
+            true => text.splitn(limits::KEY_PARTS + 1, ':').map(unescape).collect::<Result<Self>>()?,
+            false => Self([text.into()].into()),
+        };
         parts.check_limits()?;
         Ok(parts)
     }

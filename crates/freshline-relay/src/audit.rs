@@ -25,7 +25,8 @@ use crate::request::shared_headers;
 use crate::subscriber::Subscriber;
 use crate::turn::{FETCH, in_time};
 
-const FIRST_AUDIT: Duration = Duration::from_secs(60);
+/// Time for a subscriber that was started together with the relay to come up.
+const FIRST_AUDIT: Duration = Duration::from_secs(5);
 const SCHEDULED_SAMPLE: usize = 100;
 const MOST_ROWS: usize = 1000;
 const ANSWER_BYTES: usize = 4 << 20;
@@ -99,7 +100,7 @@ struct Sighting {
     source: Option<Event>,
 }
 
-/// Audits after a minute, and then at each `verify_interval`.
+/// Audits at the start, and then at each `verify_interval`.
 pub(crate) async fn regularly(outbox: &Arc<dyn Outbox>, subscriber: &Subscriber) {
     if subscriber.config.verify_url.is_none() {
         return std::future::pending().await;

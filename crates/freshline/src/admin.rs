@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use freshline_core::{CacheConfig, Error, Fleet, Node, NodeOptions, Result, Tag};
 
@@ -78,8 +77,7 @@ impl Admin {
     /// [`Error::Config`] when the only log is each process's own.
     pub async fn fleet(&self) -> Result<Fleet> {
         let options = self.reaching_others().await?;
-        let patience = (options.poll_interval.min(self.config.lease()) * 2).max(Duration::from_secs(1));
-        Ok(Fleet::new(options.log).patience(patience))
+        Ok(Fleet::new(options.log, options.poll_interval.min(self.config.lease())))
     }
 
     /// An operator's emergency invalidation: writes `tags` to the log with who did it and why, and settles.

@@ -31,7 +31,17 @@ pub(crate) fn max_loads(config: &Config) -> usize {
 }
 
 impl Admin {
-    pub(crate) fn database(&self) -> Result<&Database> {
+    /// The database, for looking at its tables.
+    ///
+    #[doc = example!(admin)]
+    /// assert_eq!(admin.database()?.tables().await?[0].primary_key, ["id"]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`](crate::Error::Config) if the configuration has none.
+    pub fn database(&self) -> Result<&Database> {
         self.database
             .as_ref()
             .ok_or_else(|| self.config.refuse("source.url", "is missing: this needs a database"))

@@ -66,8 +66,6 @@ mod manual;
 mod node;
 #[cfg(feature = "sqlx-postgres")]
 mod pool;
-#[cfg(feature = "sql")]
-pub mod schema;
 mod testing;
 #[cfg(feature = "sqlx")]
 mod transaction;
@@ -107,4 +105,10 @@ pub mod report {
 
     #[cfg(feature = "sql")]
     pub use crate::check::{Check, Contract, Window};
+}
+
+/// A database's tables, from [`Admin::database`].
+#[cfg(feature = "sql")]
+pub mod schema {
+    pub use freshline_sql::{Database, Dialect, Field, ForeignKey, Table};
 }

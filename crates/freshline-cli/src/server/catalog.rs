@@ -71,8 +71,8 @@ impl Served {
 /// Why the server cannot read the cache `name`, if it cannot. A guard with no query answers by an application's
 /// loader, and without that it would turn every viewer away as if they were a stranger.
 pub(crate) fn obstacle(config: &Config, name: &str) -> Option<String> {
-    let guard = config.caches.get(name)?.guard.as_ref()?.split('(').next()?.trim();
-    config.caches.get(guard)?.query.is_none().then(|| {
+    let guard = config.caches.get(name)?.guard_name()?;
+    config.caches.get(&guard)?.query.is_none().then(|| {
         format!(
             "the server cannot read it, since its guard {guard:?} has no query: give the guard one, or read this \
              cache through the library"

@@ -133,9 +133,7 @@ fn contract(Served { policy, .. }: &Served) -> Value {
 /// Every node that follows the log. Asking writes to the log, so it is done seldom.
 pub(super) async fn fleet(server: &Server) -> Result<Value> {
     let ask = async {
-        let polled_every = server.node.config().source.poll_interval.unwrap_or_default().0;
-        let patience = (polled_every.min(server.node.report().lease) * 2).max(Duration::from_secs(1));
-        let call = RollCall::take(&server.node.fleet().patience(patience)).await?;
+        let call = RollCall::take(&server.node.fleet()).await?;
         Ok(
             json!({"at": time(SystemTime::now()), "nodes": Vec::from_iter(call.nodes()), "silent": call.silent}),
         )

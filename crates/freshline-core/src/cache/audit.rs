@@ -17,6 +17,8 @@ use crate::{Key, Outcome, Result, Tier};
 
 /// Where the application invalidates after it writes, this is how long it gets to do so.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
+/// The entries of each cache that an audit compares when nobody asked for it.
+pub(crate) const AUDIT_SAMPLE: usize = 5;
 const KEPT_DRIFT: usize = 20;
 
 /// Values are compared as JSON, in which the order of a map does not count.

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 use super::kept::Kept;
 use super::loader::Loader;
@@ -11,7 +13,7 @@ use super::scope::Scope;
 use super::setup::{Basis, Demand, Setup};
 use super::{Inner, Value};
 use crate::clock::Moment;
-use crate::entry::{Content, Proof, Verdict};
+use crate::entry::{Content, Need, Proof, Verdict};
 use crate::{Key, Outcome, Read, Reason, Result, Tier};
 
 /// What memory lacked for a hit.
@@ -36,20 +38,20 @@ impl<K: Key, V: Value> Inner<K, V> {
         if demand.bypass || Scope::is_current() {
             return Err(Lack::Other);
         }
-        let follower = &self.node.follower;
+        let (follower, caught_up) = (&self.node.follower, watermark > start);
         let found = self.memory.get(key, |setup, kept| {
             let by_log = setup.basis == Basis::Log;
-            if setup.policy.guard.is_some() || !by_log && follower.may_have_missed() {
+            if setup.policy.guard.is_some() || !by_log && !caught_up && follower.may_have_missed() {
                 return Err(Lack::Other);
             }
-            let mut need = setup.need(&self.node, start, demand);
-            if by_log {
-                need.watermark = need.watermark.max(watermark);
-            }
+            let need = match by_log && caught_up {
+                true => Need { start, at: start.next(), watermark, step: follower.history.step() },
+                false => setup.need(&self.node, start, demand),
+            };
             match kept.proof.judge(&need, &follower.history) {
                 Verdict::Current(proved) if !kept.is_due(setup.policy.refresh_ahead, start) => {
-                    let hidden = matches!(kept.content(), Content::Hidden);
-                    self.stats.read(Some(if hidden { Outcome::NotVisible } else { Outcome::HitCurrent }));
+                    let (outcome, reason) = setup.names(kept.content());
+                    self.count_read(setup, outcome, reason);
                     Ok(answer(setup, kept, start.since(proved)))
                 }
                 // A cache that may fall back has its own deadline for the barrier.
@@ -60,6 +62,18 @@ impl<K: Key, V: Value> Inner<K, V> {
             }
         });
         found.unwrap_or(Err(Lack::Entry))
+    }
+
+    #[inline]
+    pub(super) fn count_read(&self, setup: &Setup, outcome: Outcome, reason: Reason) {
+        #[cold]
+        fn log(cache: &str, outcome: Outcome, reason: Reason) {
+            tracing::trace!(cache, %outcome, %reason, "read");
+        }
+        self.stats.read(Some(outcome));
+        if Level::TRACE <= LevelFilter::current() {
+            log(&setup.policy.name, outcome, reason);
+        }
     }
 
     /// A hit with its outcome.
@@ -109,18 +123,25 @@ impl<K: Key, V: Value> Inner<K, V> {
 }
 
 impl Setup {
+    #[inline]
+    fn names<V>(&self, content: Content<&V>) -> (Outcome, Reason) {
+        match content {
+            Content::Hidden => (Outcome::NotVisible, Reason::Hidden),
+            _ => (Outcome::HitCurrent, self.basis.reason()),
+        }
+    }
+
     /// The answer of a memory hit. Other answers start from it.
     #[inline]
     pub(super) fn answer<V: Clone>(&self, content: Content<&V>, proof: &Proof, age: Duration) -> Read<V> {
-        let mut read = match content {
-            Content::Hidden => Read::empty(Outcome::NotVisible, Tier::Memory, Reason::Hidden),
-            content => Read {
-                value: content.value().cloned(),
-                version: proof.inputs.version(),
-                ..Read::empty(Outcome::HitCurrent, Tier::Memory, self.basis.reason())
-            },
+        let (outcome, reason) = self.names(content);
+        let version = proof.inputs.version().filter(|_| outcome != Outcome::NotVisible);
+        let mut read = Read {
+            value: content.value().cloned(),
+            version,
+            age,
+            ..Read::empty(outcome, Tier::Memory, reason)
         };
-        read.age = age;
         if self.policy.downstream().is_some() {
             read.surrogate_keys =
                 proof.inputs.all().flat_map(|dependency| dependency.tag.watches()).collect();

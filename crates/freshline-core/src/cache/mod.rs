@@ -35,6 +35,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::DropGuard;
 
 pub(crate) use self::any::AnyCache;
+pub(crate) use self::audit::AUDIT_SAMPLE;
 pub use self::builder::CacheBuilder;
 pub use self::loader::{Answer, Load};
 use self::loader::{Loader, Probe};
@@ -42,7 +43,7 @@ use self::memory::Memory;
 pub use self::request::{Reading, Request};
 pub(crate) use self::setup::key_name;
 use self::setup::{Basis, Demand, Setup};
-use self::stats::Stats;
+use self::stats::{Count, Stats};
 use crate::backend::Query;
 use crate::batcher::Batcher;
 use crate::breaker::Breaker;
@@ -131,14 +132,19 @@ impl<K: Key, V: Value> Inner<K, V> {
             drift: Mutex::default(),
         });
         if !warm.is_empty() {
-            let warmed = cache.clone();
-            cache.tasks.spawn(async move {
-                if let Err(error) = warmed.warm(&warm).await {
-                    tracing::warn!(%error, "warming failed");
-                }
-            });
+            cache.tasks.spawn(cache.clone().start_warm(warm));
         }
         Ok(cache)
+    }
+
+    /// What a cache starts with and did not load itself is audited at once.
+    async fn start_warm(self: Arc<Self>, keys: Vec<K>) {
+        if let Err(error) = self.warm(&keys).await {
+            tracing::warn!(%error, "warming failed");
+        }
+        if self.node.audits && self.stats.total(Count::SharedHits) > 0 {
+            self.compare(AUDIT_SAMPLE).await;
+        }
     }
 
     /// Stores the keys' values without giving them to anyone, so no guard is asked.

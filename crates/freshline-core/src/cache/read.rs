@@ -67,7 +67,8 @@ impl<K: Key, V: Value> Inner<K, V> {
     pub(super) async fn read_many(self: &Arc<Self>, keys: &[K], demand: Demand) -> Vec<Result<Read<V>>> {
         let start = self.node.follower.clock.now();
         let hit = |key, when| self.full_hit(key, when, &demand).map(Ok);
-        let mut reads: Vec<_> = keys.iter().map(|key| hit(key, (start, Moment::NEVER))).collect();
+        let when = (start, self.node.follower.look_once(start).await);
+        let mut reads: Vec<_> = keys.iter().map(|key| hit(key, when)).collect();
         let mut rest: Vec<usize> = (0..keys.len()).filter(|index| reads[*index].is_err()).collect();
         // With a miss among them, its load and the barrier run side by side below.
         if !rest.is_empty() && rest.iter().all(|index| matches!(reads[*index], Err(Lack::Barrier))) {
@@ -117,12 +118,9 @@ impl<K: Key, V: Value> Inner<K, V> {
         };
         let result = result.await.map_err(|error| setup.policy.blame(error));
         match &result {
-            Ok(read) => {
-                self.stats.read(Some(read.outcome));
-                tracing::trace!(cache = setup.policy.name, outcome = %read.outcome, reason = %read.reason, "read");
-            }
+            Ok(read) => self.count_read(setup, read.outcome, read.reason),
             // For a cache whose callers compute its values, this is the ordinary miss.
-            Err(Error::Miss(_)) => self.stats.read(Some(Outcome::MissBuilt)),
+            Err(Error::Miss(_)) => self.count_read(setup, Outcome::MissBuilt, Reason::NotStored),
             Err(_) => self.stats.read(None),
         }
         result

@@ -27,6 +27,7 @@ pub(super) enum Basis {
 }
 
 impl Basis {
+    #[inline]
     pub(super) fn reason(self) -> Reason {
         match self {
             Self::Log => Reason::ProvedByLog,

@@ -75,9 +75,16 @@ impl Stats {
         }
     }
 
+    fn sum(&self, index: usize) -> u64 {
+        self.0.iter().map(|stripe| stripe.0[index].load(Ordering::Relaxed)).sum()
+    }
+
+    pub(super) fn total(&self, count: Count) -> u64 {
+        self.sum(COUNTS + count as usize)
+    }
+
     fn totals<'a>(&self, first: usize, names: impl Iterator<Item = &'a str>) -> BTreeMap<String, u64> {
-        let total = |index: usize| self.0.iter().map(|stripe| stripe.0[index].load(Ordering::Relaxed)).sum();
-        names.zip(first..).map(|(name, index)| (name.to_owned(), total(index))).collect()
+        names.zip(first..).map(|(name, index)| (name.to_owned(), self.sum(index))).collect()
     }
 
     pub(super) fn reads(&self) -> BTreeMap<String, u64> {

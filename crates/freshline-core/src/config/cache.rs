@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::de::{self, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::guard::Guard;
 use super::units::{Size, Span};
 use crate::Template;
 use crate::words::{as_text, words};
@@ -75,6 +76,12 @@ pub struct CacheConfig {
 }
 
 impl CacheConfig {
+    /// The cache that `guard` names, if that is well formed.
+    #[doc(hidden)]
+    pub fn guard_name(&self) -> Option<String> {
+        Some(self.guard.as_deref()?.parse::<Guard>().ok()?.cache)
+    }
+
     /// These settings, with those of `base` where these have none.
     #[doc(hidden)]
     #[must_use]

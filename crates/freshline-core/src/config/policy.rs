@@ -68,8 +68,7 @@ impl Policy {
     /// An error starts with `cache "NAME": `, and then names the setting.
     #[doc(hidden)]
     pub fn all(caches: &BTreeMap<String, CacheConfig>) -> Result<BTreeMap<String, Self>> {
-        let guards = caches.values().filter_map(|config| config.guard.as_deref()?.parse::<Guard>().ok());
-        let guards: Vec<String> = guards.map(|guard| guard.cache).collect();
+        let guards: Vec<String> = caches.values().filter_map(CacheConfig::guard_name).collect();
         let check = |(name, config): (&String, &CacheConfig)| {
             Ok((name.clone(), Self::new(name, config.clone(), guards.contains(name))?))
         };

@@ -41,6 +41,8 @@ pub(crate) struct Follower {
 pub(crate) struct Status {
     pub(crate) member: Option<NodeId>,
     pub(crate) lease: Duration,
+    /// How often it polls when no read asks.
+    pub(crate) interval: Duration,
     pub(crate) failure: Option<Error>,
     pub(crate) alarms: Vec<String>,
     pub(crate) polls: u64,
@@ -98,6 +100,17 @@ impl Follower {
 
     pub(crate) fn holds_lease(&self) -> bool {
         self.clock.now() < self.leased_until.get()
+    }
+
+    /// The watermark of a batch that began at `start`. Each look at a local log may cost microseconds, so the
+    /// batch takes one for all of its keys.
+    pub(crate) async fn look_once(&self, start: Moment) -> Moment {
+        let mut need = Need { start, at: start.next(), step: 0, watermark: Moment::NEVER };
+        if self.is_local {
+            need.watermark = self.needed(start, Duration::ZERO, None).1;
+            self.reach(&mut need).await;
+        }
+        need.watermark
     }
 
     /// The instant that a read must be proved as of, and the watermark that it starts with.

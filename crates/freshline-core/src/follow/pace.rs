@@ -20,7 +20,7 @@ pub(super) struct Pace {
     pub(super) patience: Duration,
     poll_interval: Duration,
     /// The same, or a quarter of the lease if that is less.
-    interval: Duration,
+    pub(super) interval: Duration,
     sent: Instant,
     /// The shorter of the last two, so that one slow poll does not make the log look distant.
     round_trip: Duration,

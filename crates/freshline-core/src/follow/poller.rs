@@ -151,8 +151,8 @@ impl Poller<'_> {
                     from.as_ref().is_some_and(|from| from.position.epoch == poll.position.epoch);
                 self.is_dropped |= !poll.registered && follower.member().is_some();
                 self.apply(&poll, sent);
-                self.note(&poll, from.is_some());
                 self.pace.answered(took, poll.lease);
+                self.note(&poll, from.is_some());
             }
             Err(error) => {
                 if !follower.failing.swap(true, Ordering::AcqRel) {
@@ -206,7 +206,7 @@ impl Poller<'_> {
             poll.alarms.iter().for_each(|alarm| tracing::error!(alarm, "reads go to the source"));
             status.alarms.clone_from(&poll.alarms);
         }
-        (status.lease, status.failure) = (poll.lease, None);
+        (status.lease, status.interval, status.failure) = (poll.lease, self.pace.interval, None);
         status.polls += 1;
         status.changes += poll.changes.len() as u64;
     }

@@ -7,14 +7,13 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 
 use super::Context;
+use crate::cache::AUDIT_SAMPLE;
 use crate::deadline::{CALL, within};
 use crate::follow::Heard;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(5);
 const LONGEST_PRUNE: Duration = Duration::from_secs(120);
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
-/// The entries of each cache that one scheduled audit compares.
-const AUDIT_SAMPLE: usize = 5;
 const QUESTIONS_AT_ONCE: usize = 4;
 
 impl Context {

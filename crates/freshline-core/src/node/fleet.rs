@@ -18,8 +18,7 @@ use crate::follow::Heard;
 use crate::report::{Audit, ChangeReport, Explanation, NodeReport, Reply};
 use crate::{Parts, Result, Tag};
 
-/// Nodes poll at least every quarter of a lease, which is half of this by default.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_ANSWER: Duration = Duration::from_secs(300);
 const CHANGES_SHOWN: usize = 20;
 
@@ -85,13 +84,13 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// The nodes that follow `log`.
+    /// The nodes that follow `log`, and poll it at least this often.
     #[doc(hidden)]
-    pub fn new(log: Arc<dyn Log>) -> Self {
-        Self { log, patience: PATIENCE }
+    pub fn new(log: Arc<dyn Log>, poll_interval: Duration) -> Self {
+        Self { log, patience: LEAST_PATIENCE.max(poll_interval * 2) }
     }
 
-    /// How long a node has to notice a question: 1 s by default. It must exceed the nodes' `poll_interval`.
+    /// How long a node has to notice a question: by default twice the `poll_interval`, and at least 1 s.
     ///
     /// ```
     /// # use std::time::Duration;

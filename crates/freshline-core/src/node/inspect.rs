@@ -157,6 +157,6 @@ impl Node {
     /// # Ok(()) });
     /// ```
     pub fn fleet(&self) -> Fleet {
-        Fleet::new(self.context.follower.log.clone())
+        Fleet::new(self.context.follower.log.clone(), self.context.follower.status().interval)
     }
 }

@@ -240,6 +240,7 @@ impl Node {
         }
         let outcome = caches.iter().map(|cache| cache.outcome_of(&tags)).max().unwrap_or(EventOutcome::Miss);
         context.count(outcome.as_str(), 1);
+        tracing::debug!(table = event.table, %outcome, "event");
         Ok(outcome)
     }
 }

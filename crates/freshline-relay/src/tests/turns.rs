@@ -149,11 +149,11 @@ async fn a_relay_that_lost_its_turn_stops_retrying() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_auditor_runs_after_a_minute_and_then_on_its_schedule() {
+async fn the_auditor_runs_at_the_start_and_then_on_its_schedule() {
     let (database, _receiver, _relay) =
         start(json!({"verify_url": "http://127.0.0.1/", "verify_interval": "5m"}));
     // The first look is the check at start.
-    for (millis, looks) in [(59_000, 1), (2000, 2), (298_000, 2), (2000, 3)] {
+    for (millis, looks) in [(4000, 1), (2000, 2), (298_000, 2), (2000, 3)] {
         pass(millis).await;
         assert_eq!(database.0.lock().looks_at_tables, looks);
     }

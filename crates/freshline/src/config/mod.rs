@@ -117,7 +117,17 @@ impl Config {
     }
 
     /// Each cache's checked settings, with the defaults filled in.
-    pub(crate) fn policies(&self) -> Result<BTreeMap<String, Policy>> {
+    ///
+    #[doc = example!()]
+    /// let config = Config::parse("caches.flag.preset = 'flags'")?;
+    /// assert_eq!(config.policies()?["flag"].ttl().as_secs(), 45);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`] for the first cache with a fault.
+    pub fn policies(&self) -> Result<BTreeMap<String, Policy>> {
         Policy::all(&self.caches).map_err(|error| self.locate(error))
     }
 

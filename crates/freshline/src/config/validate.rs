@@ -9,7 +9,17 @@ use super::Config;
 
 impl Config {
     /// Checks all that needs no server. Loading, starting and reloading call it.
-    pub(crate) fn validate(&self) -> Result<()> {
+    ///
+    #[doc = crate::example::example!()]
+    /// let config: Config = serde_json::from_str(r#"{"caches": {"flag": {}}}"#)?;
+    /// assert!(config.validate().is_err_and(|error| error.to_string().contains("ttl is missing")));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`](crate::Error::Config) for the first fault.
+    pub fn validate(&self) -> Result<()> {
         if let Some((path, fault)) = self.fault() {
             return Err(self.refuse(path, &fault));
         }

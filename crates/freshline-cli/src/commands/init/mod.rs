@@ -22,16 +22,16 @@ pub(crate) async fn run(url: &str, path: &Path) -> Result<()> {
         "{shown} exists already: move it, or name another file with --config"
     );
     let admin = progress("connecting", Freshline::builder().source(url).admin()).await?;
-    let schema = progress("reading the tables", admin.schema()).await?;
-    let (source, has_password) = match schema.dialect {
+    let database = admin.database()?;
+    let all = progress("reading the tables", database.tables()).await?;
+    let (source, has_password) = match database.dialect() {
         Dialect::Postgres => without_password(url.trim())?,
         Dialect::Sqlite => (from_folder_of(path, url.trim())?, false),
     };
     // A role that owns nothing has its triggers installed by a migration. Any other installs its own.
-    let installs = schema.tables.iter().any(|table| table.is_owned);
-    let (tables, others): (Vec<_>, Vec<_>) =
-        schema.tables.iter().partition(|table| table.is_owned || !installs);
-    let mut sections = propose(&schema, &tables);
+    let installs = all.iter().any(|table| table.is_owned);
+    let (tables, others): (Vec<_>, Vec<_>) = all.iter().partition(|table| table.is_owned || !installs);
+    let mut sections = propose(database, &tables);
     let refused = progress("checking the queries", refused(url, &sections)).await?;
     sections.retain(|section| !refused.contains(&section.name));
 

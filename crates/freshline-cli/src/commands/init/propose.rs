@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use freshline::Config;
-use freshline::schema::{Schema, Table};
+use freshline::schema::{Database, Table};
 
 use crate::output::{list, plain};
 
@@ -30,7 +30,7 @@ fn is_sensitive(column: &str) -> bool {
 }
 
 /// Rows come first, so that lists are what a very large schema loses to the limit.
-pub(super) fn propose(schema: &Schema, tables: &[&Table]) -> Vec<Section> {
+pub(super) fn propose(database: &Database, tables: &[&Table]) -> Vec<Section> {
     let rows = tables.iter().filter_map(|&table| Some((table, key(table)?, false)));
     let lists = tables.iter().flat_map(|&table| {
         let references: BTreeSet<_> = table.foreign_keys.iter().map(|key| &key.columns).collect();
@@ -49,21 +49,21 @@ pub(super) fn propose(schema: &Schema, tables: &[&Table]) -> Vec<Section> {
             }
             name = format!("{wanted}-{number}");
         }
-        Section { text: format!("[caches.{name}]\n{}", settings(schema, table, by, many)), name }
+        Section { text: format!("[caches.{name}]\n{}", settings(database, table, by, many)), name }
     };
     chosen.into_iter().map(section).collect()
 }
 
-fn settings(schema: &Schema, table: &Table, by: &[String], many: bool) -> String {
-    let names = |columns: &[String]| list(columns.iter().map(|column| schema.identifier(column)));
+fn settings(database: &Database, table: &Table, by: &[String], many: bool) -> String {
+    let names = |columns: &[String]| list(columns.iter().map(|column| database.identifier(column)));
     let (hidden, shown): (Vec<_>, Vec<_>) =
         table.columns.iter().map(|column| column.name.clone()).partition(|name| is_sensitive(name));
     let from =
-        if table.name.contains(['"', '.']) { table.name.clone() } else { schema.identifier(&table.name) };
+        if table.name.contains(['"', '.']) { table.name.clone() } else { database.identifier(&table.name) };
     let terms: Vec<_> = by
         .iter()
         .zip(1..)
-        .map(|(column, number)| format!("{} = ${number}", schema.identifier(column)))
+        .map(|(column, number)| format!("{} = ${number}", database.identifier(column)))
         .collect();
     let mut query = format!("SELECT {} FROM {from} WHERE {}", names(&shown), terms.join(" AND "));
     let mut lines = Vec::new();

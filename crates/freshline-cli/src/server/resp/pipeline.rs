@@ -177,17 +177,10 @@ fn detail(replies: &mut Replies, result: &Result<Read<Json>>) {
 /// Reads `cache:part:part`. With no colon the key has no parts.
 pub(super) fn locate(catalog: &Catalog, word: &[u8]) -> Result<(usize, Parts)> {
     let word = text(word)?;
-    let mut key = Parts::default();
-    let Some(colon) = word.bytes().position(|byte| byte == b':') else {
-        return Ok((catalog.find(word)?, key));
-    };
-    let (cache, parts) = (catalog.find(&word[..colon])?, &word[colon + 1..]);
-    // Most keys are one part with no escape, and need no parser.
-    if parts.bytes().any(|byte| matches!(byte, b':' | b'%')) {
-        return Ok((cache, parts.parse()?));
+    match word.bytes().position(|byte| byte == b':') {
+        Some(colon) => Ok((catalog.find(&word[..colon])?, word[colon + 1..].parse()?)),
+        None => Ok((catalog.find(word)?, Parts::default())),
     }
-    key.push(parts);
-    Ok((cache, key))
 }
 
 fn text(word: &[u8]) -> Result<&str> {
