@@ -25,10 +25,23 @@ pub(super) enum Lack {
 }
 
 impl<K: Key, V: Value> Inner<K, V> {
+    /// A read of the value alone.
+    #[inline]
+    pub(super) async fn get(
+        self: &Arc<Self>,
+        key: &K,
+        loader: impl FnOnce() -> Option<Loader<K, V>>,
+    ) -> Result<Option<V>> {
+        match self.hit(key, self.at_once(), &Demand::NONE, |_, kept, _| kept.content().value().cloned()) {
+            Ok(value) => Ok(value),
+            Err(lack) => Ok(self.read_on(key, lack, Demand::NONE, loader()).await?.value),
+        }
+    }
+
     /// Answers from memory, where that takes no waiting and no allocation. `watermark` is that of a barrier
     /// which the read has taken, and `answer` is given the entry's age.
     #[inline]
-    pub(super) fn hit<R>(
+    fn hit<R>(
         &self,
         key: &K,
         (start, watermark): (Moment, Moment),
