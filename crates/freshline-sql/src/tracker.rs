@@ -129,12 +129,18 @@ impl Tracker {
         statements.extend(live.iter().flat_map(|query| query.parsed.statements()));
         let (schema, described) = database.inspect(&statements).await?;
         for query in live {
-            let last = query.current.load().0.clone();
+            let (last, refusal) = (**query.current.load()).clone();
             query.current.store(Arc::new(match Plan::new(&query.parsed, &schema, &described, self.log) {
                 Ok(plan) => (plan.into(), None),
                 Err(error) => (last.clone(), Some(error)),
             }));
-            if last.code.as_ref().is_some_and(|code| *code != schema.catalog.code(code.functions.clone())) {
+            // While this node refused the query, a node that does not look at code may have loaded with it.
+            let is_back = refusal.is_some() && query.current.load().1.is_none();
+            if last
+                .code
+                .as_ref()
+                .is_some_and(|code| is_back || *code != schema.catalog.code(code.functions.clone()))
+            {
                 self.redefined.lock().push(query.parsed.cache().to_owned());
             }
         }

@@ -177,8 +177,8 @@ impl Look {
         // An editor or a migration tool may have changed the line ends.
         let same = |expected: String| expected.split_whitespace().eq(body.split_whitespace());
         let trigger = Trigger { table, relation, watch };
-        let is_current = still_fits
-            && if self.is_dated(table) { self.knows_types(&trigger) } else { same(trigger.body()) };
+        let is_current =
+            still_fits && if self.is_dated(table) { trigger.fits_dated(body) } else { same(trigger.body()) };
         (!is_current).then(|| format!("its columns have changed since its trigger {name} was written"))
     }
 

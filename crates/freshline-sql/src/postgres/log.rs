@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use freshline_core::backend::{
     Invalidation, Log, NodeId, Origin, Poll, Position, Record, Registry, Resolved,
 };
-use freshline_core::{Result, Tag};
+use freshline_core::{Error, Result, Tag};
 use serde::Deserialize;
 use tokio::time::Instant;
 use tokio_postgres::types::Type;
@@ -72,7 +72,12 @@ impl Postgres {
             (&id as _, Type::INT8),
             (&resumes as _, Type::BOOL),
         ];
-        let news = match self.polls.json(&guard.poll, &arguments).await? {
+        let answer = self.polls.json(&guard.poll, &arguments).await;
+        if matches!(answer, Err(Error::Config(_))) {
+            // A restore may have brought back a schema that lacks what this guard calls.
+            *self.following.lock() = Following::default();
+        }
+        let news = match answer? {
             Some(Answer::Same) => return Ok(last),
             Some(Answer::New(news)) if news.intact => news,
             Some(Answer::New(_)) => {

@@ -143,6 +143,15 @@ impl Trigger<'_> {
         })
     }
 
+    /// Whether a function that release 0.1.0 wrote compares every column, and spells tags as they are spelled now.
+    pub(super) fn fits_dated(&self, source: &str) -> bool {
+        let listed = self.watch.columns.iter().filter_map(|name| self.relation.column(name));
+        let compared =
+            listed.filter(|column| !column.is_virtual).map(|it| format!("ROW(OLD.{})", quote(&it.name)));
+        let logged = format!("is_now := {};", self.array(|column| self.value("NEW", column)));
+        compared.chain([logged]).all(|code| source.contains(&code))
+    }
+
     /// The columns whose values go into the log.
     fn logged(&self) -> impl Iterator<Item = &Column> {
         self.watch.by.union(&self.watch.keys).filter_map(|name| self.relation.column(name))

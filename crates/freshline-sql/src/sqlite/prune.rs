@@ -28,6 +28,7 @@ const LULL_MS: i64 = 2_000;
 pub(super) const TRIGGER: &str = "freshline_log_prune_";
 
 /// The trigger that prunes for one namespace. Of several, the one with the shortest retention applies.
+/// A row from over a day ahead is a clock's fault, and counts as old.
 pub(super) fn trigger(namespace: &str, retention: Duration) -> Trigger {
     let name = format!("{TRIGGER}{:016x}", digest(&namespace));
     let sql = include_str!("prune.sql").trim_end().replace("{name}", &name);

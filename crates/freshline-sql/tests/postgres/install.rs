@@ -170,6 +170,24 @@ async fn the_first_releases_installation_works_as_it_is_and_is_brought_up_to_dat
         follower.expect(&["@cache:cache"]).await;
         server.execute("DROP FUNCTION lower(int)").await;
         assert_eq!(database.install(&queries(&[sql])).await.unwrap().changes, changes);
-        follower.expect(&[]).await;
+        follower.expect(&["@cache:cache"]).await;
+    }
+
+    // A restore of the first release's schema costs one poll.
+    server.execute("DROP FUNCTION freshline.code_revision").await;
+    follower.log.poll(None, None).await.unwrap_err();
+    assert!(follower.poll().await.alarms.is_empty());
+}
+
+#[tokio::test]
+async fn the_first_releases_trigger_outlives_a_wider_type_but_not_another_spelling() {
+    let sql = "SELECT title FROM notes WHERE id = $1";
+    let (server, database) = installed(NOTES, &queries(&[sql])).await;
+    server.execute(include_str!("first_trigger.sql")).await;
+    for (change, covered) in
+        [("title TYPE varchar(100)", true), ("id TYPE smallint", true), ("id TYPE text", false)]
+    {
+        server.execute(&format!("ALTER TABLE notes ALTER {change}")).await;
+        assert_eq!(database.check(&queries(&[sql])).await.unwrap().is_ok(), covered, "{change}");
     }
 }

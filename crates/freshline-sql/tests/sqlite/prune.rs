@@ -84,3 +84,13 @@ async fn pruning_waits_for_a_subscriber_for_ten_million_rows() {
         assert_eq!(app.number("SELECT min(id) FROM freshline_log"), oldest);
     }
 }
+
+#[tokio::test]
+async fn rows_from_a_clock_that_ran_far_ahead_do_not_stop_the_pruning_trigger() {
+    let app = App::new(NOTES);
+    app.install(&freshline_sql::Setup { subscriptions: Vec::new(), ..notes_setup() }).await;
+    insert(&app, 1000);
+    app.run(&format!("UPDATE freshline_log SET at = at + 48 * {HOUR}"));
+    insert(&app, 1000);
+    assert_eq!(app.number("SELECT count(*) FROM freshline_log"), 1001);
+}
