@@ -187,8 +187,9 @@ async fn a_correct_cache_under_heavy_writes_raises_no_alarm(site: Site) {
     let node = site.embed(&format!("{NOTE}freshness = '2s'")).await;
     let (notes, writes) = (node.query::<i64, Value>("note").unwrap(), AtomicU64::new(0));
     notes.get(&2).await.unwrap();
+    let audited = std::cell::Cell::new(false);
     let writing = async {
-        loop {
+        while !audited.get() {
             site.execute("UPDATE notes SET title = 'v' || version, version = version + 1 WHERE id = 1").await;
             notes.get(&1).await.unwrap();
             writes.fetch_add(1, Ordering::Relaxed);
@@ -203,8 +204,10 @@ async fn a_correct_cache_under_heavy_writes_raises_no_alarm(site: Site) {
             assert_ne!(audit["nodes"][0]["caches"][0]["compared"], 0);
             audits += 1;
         }
+        audited.set(true);
     };
-    tokio::select! { () = writing => {}, () = auditing => {} }
+    tokio::join!(writing, auditing);
+    node.settle().await.unwrap();
     notes.get_many(&[1, 2]).await.unwrap();
     assert_eq!(site.ask(&["audit", "--sample", "1"], 1).await.1["nodes"][0]["caches"][0]["compared"], 1);
 }

@@ -167,3 +167,34 @@ async fn both_listeners_speak_tls_and_take_up_a_renewed_certificate() {
     let renewed = trusting();
     eventually("the new certificate is served", async || renewed.get(&server.url).send().await.is_ok()).await;
 }
+
+#[tokio::test]
+async fn a_tls_client_may_write_more_small_commands_than_the_sockets_hold_before_it_reads() {
+    use rustls::pki_types::CertificateDer;
+    use rustls::pki_types::pem::PemObject;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let folder = Daemon::default();
+    let Certificates { authority, certificate, key } = Certificates::new(&folder);
+    let settings = format!("max_request = '64MiB'\ntls = {{ cert = {certificate:?}, key = {key:?} }}");
+    let (_site, server) = Site::serving(&settings).await;
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(authority).unwrap()).unwrap();
+    let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
+    let config = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
+    let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(config));
+    let socket = Socket::to(&server.resp_url).await.0;
+    let mut socket = connector.connect("127.0.0.1".try_into().unwrap(), socket).await.unwrap();
+
+    let text = "x".repeat(1000);
+    let expected = format!("$1000\r\n{text}\r\n").repeat(30_000);
+    let mut replies = vec![0; expected.len()];
+    let exchange = async {
+        socket.write_all(crate::rig::framed(&["ECHO", &text]).repeat(30_000).as_bytes()).await?;
+        socket.flush().await?;
+        socket.read_exact(&mut replies).await
+    };
+    tokio::time::timeout(freshline_testkit::PATIENCE, exchange).await.unwrap().unwrap();
+    assert!(replies == expected.as_bytes());
+}

@@ -2,11 +2,11 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::task::{Poll, ready};
 
 use freshline::{Error, Json, Parts, Read, Result};
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::decode::Words;
 use super::encode::{Refusal, Replies};
@@ -127,23 +127,20 @@ impl<'a> Pipeline<'a> {
         self.wire.activity.begin(Phase::Sending);
         let mut unsent = self.replies.bytes.as_slice();
         poll_fn(|cx| {
-            while !unsent.is_empty() {
-                match Pin::new(&mut *self.wire).poll_write(cx, unsent)? {
-                    Poll::Ready(0) => return Poll::Ready(Err(io::Error::from(io::ErrorKind::WriteZero))),
-                    Poll::Ready(sent) => unsent = &unsent[sent..],
-                    Poll::Pending => {
-                        let is_full = self.early.len() >= self.early_limit;
-                        if is_full || ready!(pin!(self.wire.read_buf(&mut self.early)).poll(cx))? == 0 {
-                            return Poll::Pending;
-                        }
-                    }
+            // TLS takes bytes that the socket does not, so it is the flush that may block.
+            while pin!(self.wire.write_all_buf(&mut unsent)).poll(cx)?.is_pending()
+                || pin!(self.wire.flush()).poll(cx)?.is_pending()
+            {
+                let is_full = self.early.len() >= self.early_limit;
+                if is_full || ready!(pin!(self.wire.read_buf(&mut self.early)).poll(cx))? == 0 {
+                    return Poll::Pending;
                 }
             }
-            Poll::Ready(Ok(()))
+            Poll::Ready(io::Result::Ok(()))
         })
         .await?;
         self.replies.bytes.clear();
-        self.wire.flush().await
+        Ok(())
     }
 }
 
