@@ -11,6 +11,8 @@ pub(super) const LONGEST_POLL: Duration = Duration::from_secs(32);
 const RETRY: Duration = Duration::from_millis(50);
 /// From this round trip on, a read does not wait for the running poll to end before its own is sent.
 const DISTANT: Duration = Duration::from_micros(500);
+/// For how long polls run one at a time after an overlapping one has failed.
+const ALONE: Duration = Duration::from_secs(10);
 
 /// The most polls that one node runs at once.
 pub const POLLS_AT_ONCE: usize = 3;
@@ -27,6 +29,7 @@ pub(super) struct Pace {
     last_round_trip: Duration,
     /// When the last poll failed, unless it worked.
     failed: Option<Instant>,
+    overlap_from: Instant,
 }
 
 impl Pace {
@@ -41,6 +44,7 @@ impl Pace {
             round_trip: zero,
             last_round_trip: zero,
             failed: None,
+            overlap_from: now,
         }
     }
 
@@ -50,7 +54,7 @@ impl Pace {
             (0, Some(failed)) => Some(failed + RETRY),
             (0, None) => Some(if wanted { self.sent } else { self.sent + self.interval }),
             (..POLLS_AT_ONCE, None) if wanted && self.round_trip >= DISTANT => {
-                Some(self.sent + self.round_trip / POLLS_AT_ONCE as u32)
+                Some(self.overlap_from.max(self.sent + self.round_trip / POLLS_AT_ONCE as u32))
             }
             _ => None,
         }
@@ -58,6 +62,10 @@ impl Pace {
 
     pub(super) fn sent(&mut self, now: Instant) {
         self.sent = now;
+    }
+
+    pub(super) fn stop_overlapping(&mut self, now: Instant) {
+        self.overlap_from = now + ALONE;
     }
 
     pub(super) fn answered(&mut self, took: Duration, lease: Duration) {

@@ -47,6 +47,8 @@ struct Ended {
     sent: Moment,
     took: Duration,
     from: Option<Arc<Reached>>,
+    /// It was sent while another ran.
+    is_extra: bool,
     result: Result<Poll>,
 }
 
@@ -80,7 +82,7 @@ impl Poller<'_> {
                     now = Instant::now();
                 }
                 self.pace.sent(now);
-                running.push(follower.send(self.pace.patience, now));
+                running.push(follower.send(self.pace.patience, now, !running.is_empty()));
                 continue;
             }
             // Under barriers the timer is left alone until it fires: moving it costs more than a wake-up.
@@ -135,7 +137,7 @@ impl Poller<'_> {
         }
     }
 
-    fn take(&mut self, Ended { sent, took, from, result }: Ended) {
+    fn take(&mut self, Ended { sent, took, from, is_extra, result }: Ended) {
         let follower = self.follower;
         if sent < self.taken {
             return;
@@ -153,6 +155,10 @@ impl Poller<'_> {
                 self.apply(&poll, sent);
                 self.pace.answered(took, poll.lease);
                 self.note(&poll, from.is_some());
+            }
+            // It needed a connection of its own, which a healthy log may refuse.
+            Err(_) if is_extra && !follower.is_failing() => {
+                return self.pace.stop_overlapping(Instant::now());
             }
             Err(error) => {
                 if !follower.failing.swap(true, Ordering::AcqRel) {
@@ -222,13 +228,13 @@ impl Follower {
             .await;
     }
 
-    fn send(&self, patience: Duration, now: Instant) -> impl Future<Output = Ended> {
+    fn send(&self, patience: Duration, now: Instant, is_extra: bool) -> impl Future<Output = Ended> {
         let (from, member, sent) = (self.history.reached(), self.member(), self.clock.now());
         self.waiters.poll_sent(sent);
         async move {
             let poll = self.log.poll(from.as_ref().map(|from| &from.position), member);
             let result = within(patience, "polling the change log", poll).await;
-            Ended { sent, took: now.elapsed(), from, result }
+            Ended { sent, took: now.elapsed(), from, is_extra, result }
         }
     }
 

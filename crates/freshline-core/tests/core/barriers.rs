@@ -314,12 +314,39 @@ async fn a_crowd_of_strict_readers_keeps_sharing_one_poll() {
     member.link.set_faults(Faults { request_delay: 0..=0, reply_delay: 0..=0, ..Faults::default() });
     member.read().await;
     let before = member.link.calls(Call::Poll);
-    let read_often = |member: Member| async move {
+    let read_often = |member: Member, steps_between: usize| async move {
         for _ in 0..20 {
             member.read().await;
+            for _ in 0..steps_between {
+                tokio::spawn(async {}).await.unwrap();
+            }
         }
     };
-    join_all((0..300).map(|_| tokio::spawn(read_often(member.clone())))).await;
+    join_all((0..300).map(|reader| tokio::spawn(read_often(member.clone(), reader % 4)))).await;
     let polls = member.link.calls(Call::Poll) - before;
     assert!(polls <= 25, "{polls} polls");
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_trigger_a_read_takes_no_load_that_began_before_it() {
+    let model = unshared().await;
+    let member = Member::join(&model, BOUNDED).await;
+    let mut gate = member.link.hold_reply(Call::Load);
+    model.database.set_trigger(Table::Notes, false);
+    member.settle().await;
+    let early = member.spawn_read();
+    gate.reached().await;
+    model.database.set(Table::Notes, 1, 2);
+    let late = member.spawn_read();
+    sleep(millis(10)).await;
+    gate.open();
+    assert_eq!((early.await.unwrap(), late.await.unwrap()), (1, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hits_age_runs_from_its_last_proof() {
+    let member = Member::warm(&unshared().await, BOUNDED).await;
+    assert_eq!(member.notes.read(&1).strict().await.unwrap().age(), millis(0));
+    sleep(millis(100)).await;
+    assert!((millis(100)..millis(110)).contains(&member.notes.read(&1).await.unwrap().age()));
 }

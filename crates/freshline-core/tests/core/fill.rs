@@ -109,7 +109,7 @@ async fn a_private_fill_stays_out_of_the_shared_tier() {
 #[tokio::test(start_paused = true)]
 async fn a_read_with_a_loader_does_not_take_the_miss_of_one_without() {
     let member = Member::join(&unshared().await, Strict).await;
-    let cache = member.node.cache::<u64, i64>("total").ttl(MINUTE).depends_on([]).build().unwrap();
+    let cache = member.node.cache::<u64, i64>("total").ttl(MINUTE).freshness(Freshness::Ttl).build().unwrap();
     let (_, loaded) =
         tokio::join!(biased; miss(&cache, 1), cache.get_or_load(&1, |_| async { Ok::<_, Error>(5) }));
     assert_eq!(loaded.unwrap(), Some(5));

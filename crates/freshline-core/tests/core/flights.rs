@@ -188,3 +188,22 @@ async fn write_through_leaves_the_new_value_stored() {
     assert_eq!(seen(&cache, 1).await, (Some(2), Outcome::HitCurrent));
     assert!(matches!(cache.write_through(&1, async { Err::<(), _>("no") }).await, Err(Error::Load(_))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_batch_loader_says_of_one_key_stays_with_that_key() {
+    let node = node().await;
+    let cache = node.cache::<u64, i64>("rows").ttl(MINUTE).batch_loader(|loads| async move {
+        for load in &loads {
+            load.version(*load.key() as i64);
+            load.depends_on(freshline_core::Tag::own("row", load.key()));
+        }
+        std::io::Result::Ok(vec![0; loads.len()])
+    });
+    let cache = cache.build().unwrap();
+    cache.warm(&[1, 2, 3]).await.unwrap();
+    node.invalidate([freshline_core::Tag::own("row", 2)]).await.unwrap();
+    for (read, key) in cache.read_many(&[1, 2, 3]).await.into_iter().zip(1..) {
+        let read = read.unwrap();
+        assert_eq!((read.version(), read.outcome() == Outcome::HitCurrent), (Some(&key.into()), key != 2));
+    }
+}

@@ -101,3 +101,23 @@ async fn a_later_poll_that_reached_the_log_first_does_not_take_the_node_back() {
     assert_eq!((late.await.unwrap(), member.read().await.1), (2, HitCurrent));
     assert_eq!(count(&member.node, "note", "loads"), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_log_that_refuses_a_second_poll_still_proves_entries_one_poll_at_a_time() {
+    let member = Member::warm(&unshared().await, Strict).await;
+    member.read().await;
+    let before = member.link.calls(Call::Poll);
+    member.link.hold_request(Call::Poll).open();
+    member.link.hold_request(Call::Poll).fail();
+    for _ in 0..2 {
+        let mut first = member.link.hold_reply(Call::Poll);
+        let early = member.spawn_read();
+        first.reached().await;
+        let late = member.spawn_read();
+        sleep(millis(20)).await;
+        assert!(!late.is_finished() && member.node.report().log_error.is_none());
+        first.open();
+        assert_eq!((early.await.unwrap(), late.await.unwrap()), (1, 1));
+    }
+    assert_eq!((member.link.calls(Call::Poll) - before, count(&member.node, "note", "loads")), (5, 1));
+}

@@ -133,3 +133,18 @@ fn a_name_that_could_run_into_a_key_or_a_tag_is_refused() {
         assert_eq!(Policy::all(&caches).is_ok(), fits, "{name}");
     }
 }
+
+#[test]
+fn the_database_is_told_which_queries_are_guards_and_which_need_no_trigger() {
+    let query = |more: Value| {
+        let mut settings = json!({"ttl": "1m", "query": "SELECT 1"});
+        settings.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        settings
+    };
+    let told = |caches| check(caches).unwrap().query_spec().map(|spec| (spec.is_guard, spec.ttl_only));
+    assert_eq!(
+        told(json!({"c": query(json!({})), "d": query(json!({"guard": "c($viewer)"}))})),
+        Some((true, false))
+    );
+    assert_eq!(told(json!({"c": query(json!({"freshness": "ttl"}))})), Some((false, true)));
+}

@@ -302,3 +302,33 @@ async fn what_a_node_starts_with_from_the_tier_is_audited_at_once() {
     };
     assert_eq!([start(1).await, start(2).await], [(0, Some(1)), (2, Some(2))]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_refused_the_old_entry_takes_the_one_that_it_waited_for() {
+    let model = shared().await;
+    let (loader, waiter) = (Member::warm(&model, Strict).await, Member::join(&model, Strict).await);
+    model.database.set(Table::Notes, 1, 2);
+    let mut gate = loader.link.hold_reply(Call::Load);
+    loader.spawn_read();
+    gate.reached().await;
+    let waiting = waiter.spawn_read();
+    sleep(millis(50)).await;
+    gate.open();
+    assert_eq!((waiting.await.unwrap(), waiter.link.calls(Call::Load)), (2, 0));
+    assert_eq!(count(&waiter.node, "note", "shared-stale"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_the_tier_keeps_past_its_life_is_refused() {
+    let model = shared().await;
+    let short = freshline_core::CacheConfig { ttl: Some((MINUTE / 6).into()), ..Select::Note.config(Strict) };
+    let node = model.link().start([("note", short)]).await.unwrap();
+    node.query::<i64, Row>("note").unwrap().get(&1).await.unwrap();
+    sleep(millis(10)).await;
+    let (key, short_lived, _) = model.tier.entries().remove(0);
+    model.tier.flush();
+    Member::warm(&model, Strict).await;
+    sleep(millis(10)).await;
+    model.tier.overwrite(&key, short_lived);
+    assert_eq!(Member::join(&model, Strict).await.read().await.2, Tier::Source);
+}

@@ -263,3 +263,28 @@ async fn a_node_that_cannot_register_still_obeys_its_own_invalidation_at_once() 
     cache.invalidate(&1).await.unwrap();
     assert_eq!((read(2).await, member.link.calls(Call::Register)), (Some(2), 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_polls_always_overlap_still_registers_again() {
+    let model = unshared().await;
+    let member = Member::warm(&model, BOUNDED).await;
+    let old_id = member.node.report().member;
+    let readers: Vec<_> = (0..6)
+        .map(|reader| {
+            let notes = member.notes.clone();
+            tokio::spawn(async move {
+                for turn in 0.. {
+                    sleep(millis((reader + turn) % 3)).await;
+                    notes.read(&1).strict().await.unwrap();
+                }
+            })
+        })
+        .collect();
+    member.link.set_faults(Faults { request_delay: 5..=5, reply_delay: 5..=5, ..Faults::default() });
+    sleep(millis(100)).await;
+    model.database.crash();
+    sleep(millis(200)).await;
+    let report = member.node.report();
+    assert!(report.holds_lease && report.member != old_id);
+    readers.iter().for_each(|reader| reader.abort());
+}

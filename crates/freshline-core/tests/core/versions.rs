@@ -189,5 +189,5 @@ async fn a_value_that_is_not_modified_is_offered_its_version_and_stays_private()
         assert!(model.tier.entries().is_empty());
         sleep(MINUTE * 2 / 3).await;
     }
-    assert_eq!((count(&node, "page", "loads"), count(&node, "secret", "hit-current")), (2, 0));
+    assert_eq!((count(&node, "page", "loads"), count(&node, "secret", "loads")), (2, 1));
 }
