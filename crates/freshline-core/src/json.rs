@@ -13,8 +13,8 @@ const EXACT: u64 = 1 << 53;
 ///
 /// ```
 /// # use freshline_core::Json;
-/// let json = Json::from_value(serde_json::json!({"id": 9007199254740993_i64, "stock": 3}));
-/// assert_eq!(json.bytes(), r#"{"id":"9007199254740993","stock":3}"#);
+/// let json = Json::from_value(serde_json::json!({"ids": [9007199254740993_i64], "stock": 3}));
+/// assert_eq!(json.bytes(), r#"{"ids":["9007199254740993"],"stock":3}"#);
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Json {

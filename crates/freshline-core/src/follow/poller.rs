@@ -18,7 +18,7 @@ use crate::deadline::{CALL, within};
 use crate::{Error, Result};
 
 const REGISTER_RETRY: Duration = Duration::from_secs(1);
-const LINGER: Duration = Duration::from_micros(100);
+const LINGER: Duration = Duration::from_micros(30);
 
 /// A message from another node that came by the log.
 #[derive(Debug)]
@@ -105,6 +105,10 @@ impl Poller<'_> {
     /// Lets a `crowd` of tasks that was just woken ask again, for as long as they keep coming. Sent at once, the
     /// next poll would serve the first few, and the others would wait for two.
     async fn linger(&self, crowd: usize) {
+        // A turn of the scheduler costs a lone reader more than it can gain.
+        if crowd <= 1 && !self.follower.waiters.need_poll(false) {
+            return;
+        }
         let (until, mut before) = (Instant::now() + LINGER, 0);
         loop {
             tokio::task::yield_now().await;

@@ -7,7 +7,9 @@ use tokio::sync::Notify;
 use crate::clock::Moment;
 use crate::sync::Mutex;
 
+/// Aligned, so that writing here does not take from other cores the lines that hits read.
 #[derive(Default)]
+#[repr(align(128))]
 pub(super) struct Waiters {
     state: Mutex<State>,
     /// Tells the poller that a poll is wanted.

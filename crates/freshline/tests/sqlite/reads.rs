@@ -169,3 +169,30 @@ async fn a_loader_cannot_rely_on_columns_that_no_trigger_follows() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_ttl_cache_obeys_another_nodes_invalidation_though_no_settle_waits_for_it() {
+    let lax = "lax = { ttl = '1h', freshness = 'ttl', query = 'SELECT title FROM notes WHERE id = $1' }";
+    let app = App::start(NOTES, &[NOTE, lax]).await;
+    let other = app.file.admin("", &[NOTE, lax]).await.start().await.unwrap();
+    let titles = app.node.query::<i64, serde_json::Value>("lax").unwrap();
+    titles.get(&1).await.unwrap();
+    // A column that no cache is keyed by stands for its whole table.
+    for (title, tag, in_a_batch) in [("Uno", "notes.id=1", false), ("Eins", "notes.slug=one", true)] {
+        app.run(&format!("UPDATE notes SET title = '{title}' WHERE id = 1"));
+        assert_ne!(titles.get(&1).await.unwrap().unwrap()["title"], title);
+        other.invalidate([tag.parse().unwrap()]).await.unwrap();
+        let read = if in_a_batch { titles.read_many(&[1]).await.remove(0) } else { titles.read(&1).await };
+        assert_eq!(read.unwrap().value().unwrap()["title"], title);
+    }
+}
+
+#[tokio::test]
+async fn with_no_log_an_invalidation_reaches_a_query_however_it_is_spelled() {
+    let lax = "lax = { ttl = '1h', freshness = 'ttl', query = 'SELECT title FROM notes WHERE id = $1' }";
+    let app = App::start_with(NOTES, "log = false", &[lax]).await;
+    assert_eq!(app.read("lax", "1").await, "miss-built One");
+    app.run("UPDATE notes SET title = 'Uno' WHERE id = 1");
+    app.node.invalidate(["NOTES.Id=001".parse().unwrap()]).await.unwrap();
+    assert_eq!(app.read("lax", "1").await, "stale-rebuilt Uno");
+}
