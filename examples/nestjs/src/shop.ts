@@ -64,7 +64,7 @@ export class Shop {
         [id],
       );
       const spent = rows.reduce((sum, row) => sum + row.cents, 0);
-      return { spent, bought: [...new Set(rows.map((row) => row.name))].toSorted(), computedAt: Date.now() };
+      return { spent, bought: [...new Set(rows.map((row) => row.name))].sort(), computedAt: Date.now() };
     });
   }
 
