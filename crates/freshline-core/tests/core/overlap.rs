@@ -40,24 +40,36 @@ async fn only_a_few_polls_run_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_change_that_two_polls_bring_causes_one_load() {
-    let model = unshared().await;
-    let member = Member::warm(&model, Strict).await;
-    member.read().await;
-    // With no version, nothing else would spare the entry.
-    model.database.delete(Table::Notes, 1);
-    model.database.set(Table::Notes, 1, 2);
-    let mut first = member.link.hold_reply(Call::Poll);
-    let early = member.spawn_read();
-    first.reached().await;
-    let mut second = member.link.hold_reply(Call::Poll);
-    let late = member.spawn_read();
-    second.reached().await;
-    first.open();
-    assert_eq!(early.await.unwrap(), 2);
-    second.open();
-    assert_eq!((late.await.unwrap(), member.read().await.1), (2, HitCurrent));
-    assert_eq!(count(&member.node, "note", "loads"), 2);
+async fn a_change_causes_one_load_whether_both_polls_bring_it_or_the_later_one_reached_the_log_before_it() {
+    for both_bring_it in [true, false] {
+        let model = unshared().await;
+        let member = Member::warm(&model, Strict).await;
+        member.read().await;
+        // With no version, nothing else would spare the entry.
+        let change = || {
+            model.database.delete(Table::Notes, 1);
+            model.database.set(Table::Notes, 1, 2);
+        };
+        let mut first = if both_bring_it {
+            change();
+            member.link.hold_reply(Call::Poll)
+        } else {
+            member.link.hold_request(Call::Poll)
+        };
+        let early = member.spawn_read();
+        first.reached().await;
+        let mut second = member.link.hold_reply(Call::Poll);
+        let late = member.spawn_read();
+        second.reached().await;
+        if !both_bring_it {
+            change();
+        }
+        first.open();
+        assert_eq!(early.await.unwrap(), 2);
+        second.open();
+        assert_eq!((late.await.unwrap(), member.read().await.1), (2, HitCurrent));
+        assert_eq!(count(&member.node, "note", "loads"), 2);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -80,26 +92,6 @@ async fn a_poll_that_ends_after_a_later_one_changes_nothing_whether_it_worked_or
         sleep(millis(5)).await;
         assert_eq!((member.node.report().counts["polls"], member.read().await.1), (polls, HitCurrent));
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_later_poll_that_reached_the_log_first_does_not_take_the_node_back() {
-    let model = unshared().await;
-    let member = Member::warm(&model, Strict).await;
-    member.read().await;
-    let mut first = member.link.hold_request(Call::Poll);
-    let early = member.spawn_read();
-    first.reached().await;
-    let mut second = member.link.hold_reply(Call::Poll);
-    let late = member.spawn_read();
-    second.reached().await;
-    model.database.delete(Table::Notes, 1);
-    model.database.set(Table::Notes, 1, 2);
-    first.open();
-    assert_eq!(early.await.unwrap(), 2);
-    second.open();
-    assert_eq!((late.await.unwrap(), member.read().await.1), (2, HitCurrent));
-    assert_eq!(count(&member.node, "note", "loads"), 2);
 }
 
 #[tokio::test(start_paused = true)]
