@@ -187,3 +187,20 @@ impl Follower {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::MemoryLog;
+
+    /// The history's step refuses the same entries, so no read shows this by itself.
+    #[test]
+    fn under_a_lease_a_bounded_read_needs_the_watermark_and_not_its_start_less_the_bound() {
+        let follower = Follower::new(Arc::new(MemoryLog::default()), Clock::default());
+        let follower = Follower { is_local: false, ..follower };
+        let (watermark, second) = (follower.clock.now(), Duration::from_secs(1));
+        follower.leased.set(watermark);
+        follower.leased_until.set(watermark.plus(2 * second));
+        assert_eq!(follower.needed(watermark.plus(second), 30 * second, None), (watermark, watermark));
+    }
+}
