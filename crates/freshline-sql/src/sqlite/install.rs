@@ -56,7 +56,7 @@ pub(super) fn apply(
     let steps = steps(&transaction, namespace, retention, needs, false)?;
     steps.iter().try_for_each(|step| transaction.execute_batch(&step.sql))?;
     transaction.commit()?;
-    Ok(Installation { changes: steps.into_iter().map(|step| step.said).collect() })
+    Ok(Installation { changes: steps.into_iter().map(|step| step.said).collect(), ..Installation::default() })
 }
 
 /// Every step, whether or not this file needs it, so that the script also serves another with its schema.
