@@ -31,6 +31,9 @@ pub struct Event {
 }
 
 impl Event {
+    /// The `table` of an event which says that anything may have changed. Applying it voids every entry.
+    pub const EVERYTHING: &str = "@*";
+
     /// A change to the row of `table` whose `column` has `value`.
     ///
     /// ```

@@ -145,8 +145,8 @@ pub(crate) struct Requests {
 
 impl Requests {
     pub(crate) fn new(config: &SubscriberConfig) -> Result<Self, String> {
-        let SubscriberConfig { url, method, headers, body, .. } = config.clone();
-        let usual = Request::new(&RequestConfig { url, method, headers, body })?;
+        let SubscriberConfig { url, method, headers, body, accept, .. } = config.clone();
+        let usual = Request::new(&RequestConfig { url, method, headers, body, accept })?;
         let per_event = usual.fields().any(|field| !matches!(field, Field::Events | Field::Tags));
         if config.purges() && usual.fields().any(|field| *field != Field::Tags) {
             return Err("{{tags}} stands for many changes, so no other placeholder can go with it".into());

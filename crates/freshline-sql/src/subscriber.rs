@@ -7,13 +7,17 @@ use freshline_core::{Error, Result, Tag};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Catalog, Column, Relation};
+use crate::check::CacheReport;
 use crate::schema::Schema;
 use crate::watch::{Watches, columns_or, watchable};
+
+/// The feed of a tag that a purging subscriber gets without listing it.
+static UNLISTED: Feed = Feed { key: Vec::new(), columns: Vec::new() };
 
 /// A subscription with its names looked up.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Subscriber {
-    /// As written.
+    /// As written, with the tables that [`Subscriber::cover`] has added.
     pub(crate) subscription: Subscription,
     /// By tag name. An own tag's name has an empty feed.
     pub(crate) feeds: BTreeMap<String, Feed>,
@@ -76,11 +80,43 @@ impl Subscriber {
         Ok(Self { subscription: subscription.clone(), feeds })
     }
 
+    /// Makes a subscriber that purges follow all that `cache` depends on, as far as it is `watched`.
+    pub(crate) fn cover(&mut self, cache: &CacheReport, watched: &Watches, catalog: &Catalog) {
+        for tag in cache.dependencies.iter().map(|dependency| dependency.template.tag()) {
+            let name = tag.table_name();
+            let table = catalog.find_written(name).map_or(name, |(table, _)| table);
+            if !self.subscription.purges() || !(tag.is_own() || watched.contains_key(table)) {
+                continue;
+            }
+            self.feeds.entry(table.to_owned()).or_default();
+            if !self.subscription.tables.iter().any(|listed| listed == table) {
+                self.subscription.tables.push(table.to_owned());
+            }
+        }
+    }
+
+    /// What the subscriber gets of a log row about `table` that a trigger, an application or an operator wrote.
+    /// A row that a node wrote is only for a subscriber that purges.
+    pub(crate) fn feed(&self, table: &str) -> Option<&Feed> {
+        let is_own = table.starts_with('@') && !table.starts_with("@freshline:");
+        self.feeds.get(table).or((is_own && self.subscription.purges()).then_some(&UNLISTED))
+    }
+
+    /// Whether this stored subscriber is `configured`, apart from the tables that [`Subscriber::cover`] added.
+    fn provides(&self, configured: &Self) -> bool {
+        if !configured.subscription.purges() {
+            return self == configured;
+        }
+        self.subscription.name == configured.subscription.name
+            && configured.feeds.iter().all(|(table, feed)| self.feeds.get(table) == Some(feed))
+    }
+
     /// Fails unless `subscription` is among the `stored` ones, and the triggers log what it needs.
     pub(crate) fn verify(subscription: &Subscription, stored: &[Self], schema: &Schema) -> Result<()> {
         let (name, mut watches) = (&subscription.name, Watches::new());
         let at = |error: Error| error.at(format_args!("subscriber {name:?}"));
-        if !stored.contains(&Self::new(subscription, &schema.catalog, &mut watches).map_err(at)?) {
+        let configured = Self::new(subscription, &schema.catalog, &mut watches).map_err(at)?;
+        if !stored.iter().any(|stored| stored.provides(&configured)) {
             return Err(not_installed(name));
         }
         let gap = watches.iter().find_map(|(table, watch)| schema.gap(table, watch));

@@ -70,6 +70,14 @@ pub struct Subscription {
     pub columns: Vec<String>,
 }
 
+impl Subscription {
+    /// Whether it purges a CDN, which it says by listing [`Event::EVERYTHING`]. It then gets every own tag, and
+    /// also what nodes append. A purge holds only hashes, so it cannot come back as an event and go round.
+    pub fn purges(&self) -> bool {
+        self.tables.iter().any(|table| table == Event::EVERYTHING)
+    }
+}
+
 /// A place in the outbox, in the back end's own terms.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cursor(pub String);

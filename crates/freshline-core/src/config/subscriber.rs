@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::units::Span;
 use crate::backend::Subscription;
 use crate::words::as_text;
-use crate::{Error, Result, Tag};
+use crate::{Error, Event, Result, Tag};
 
 /// One subscriber's settings, as written. `Debug` leaves out whatever may hold a secret.
 ///
@@ -28,6 +28,7 @@ pub struct SubscriberConfig {
     /// Where changes go: `http://…`, `https://…`, `nats://host/subject` or `tls://host/subject`.
     pub url: String,
     /// The tables whose changes it gets. A name that starts with `@` takes the application's own tags.
+    /// A subscriber that uses `{{tags}}` also gets all that caches with `downstream` depend on.
     #[serde(deserialize_with = "names")]
     pub tables: Vec<String>,
     /// The columns of an event's key. By default the primary key.
@@ -83,6 +84,8 @@ pub struct RequestConfig {
     pub headers: BTreeMap<String, String>,
     /// The body. By default the events, as JSON.
     pub body: Option<String>,
+    /// Statuses that count as acknowledged, besides 2xx. The subscriber's own `accept` does not apply here.
+    pub accept: Vec<u16>,
 }
 
 impl SubscriberConfig {
@@ -110,12 +113,13 @@ impl SubscriberConfig {
         if self.verify_url.is_some() && !self.by.is_empty() {
             return Some("`verify_url` compares single rows, which `by` merges: remove one of them".into());
         }
-        if self.tables.is_empty() {
+        if self.tables.is_empty() && !self.purges() {
             return Some("`tables` is empty: list the tables whose changes it gets".into());
         }
         let is_table =
             |table: &String| table.parse::<Tag>().is_ok_and(|tag| tag.column_and_value().is_none());
-        if let Some(table) = self.tables.iter().find(|table| !is_table(table)) {
+        if let Some(table) = self.tables.iter().find(|table| !is_table(table) || *table == Event::EVERYTHING)
+        {
             return Some(format!("{table:?} in `tables` is not a table's name"));
         }
         for (key, names) in [("tables", &self.tables), ("by", &self.by), ("columns", &self.columns)] {
@@ -130,10 +134,11 @@ impl SubscriberConfig {
         if self.batch.is_some_and(|batch| !(1..=10_000).contains(&batch)) {
             return Some("`batch` must be from 1 to 10000".into());
         }
-        if self.accept.iter().any(|status| !(400..500).contains(status) || [408, 429].contains(status)) {
-            return Some(
-                "`accept` takes statuses from 400 to 499, except 408 and 429, which ask for a retry".into(),
-            );
+        let mut accepted = self.accept.iter().chain(self.whole_table.iter().flat_map(|own| &own.accept));
+        if accepted.any(|status| !(400..500).contains(status) || [408, 413, 414, 429, 431].contains(status)) {
+            let fault = "`accept` takes statuses from 400 to 499, except those that ask for a retry (408, 429) or for \
+                         a smaller request (413, 414, 431)";
+            return Some(fault.into());
         }
         let seconds = Duration::from_secs;
         [
@@ -152,9 +157,15 @@ impl SubscriberConfig {
     pub fn subscription(&self, name: &str) -> Subscription {
         Subscription {
             name: name.to_owned(),
-            tables: self.tables.clone(),
+            tables: self
+                .tables
+                .iter()
+                .cloned()
+                .chain(self.purges().then(|| Event::EVERYTHING.into()))
+                .collect(),
             by: self.by.clone(),
-            columns: self.columns.clone(),
+            // A CDN's copy goes with the node's entry, whichever column voided that.
+            columns: if self.purges() { Vec::new() } else { self.columns.clone() },
         }
     }
 
