@@ -1,14 +1,18 @@
 //! Runs a few statements for each of many keys, all in one round trip.
 
+use std::time::Duration;
+
 use bytes::BytesMut;
 use freshline_core::{BoxError, Part, Parts};
-use futures_util::future::{BoxFuture, maybe_done};
-use futures_util::{FutureExt, TryFutureExt, TryStreamExt, poll};
+use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Error, Row, Statement};
 
-use super::pool::{Connection, settings};
+use super::connection::{Request, pipeline};
+use super::pool::{Borrowed, Transaction};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// A statement that takes the first `parameters` parts of a key.
 pub(super) struct Step {
@@ -19,11 +23,29 @@ pub(super) struct Step {
 /// The rows of each step for one key.
 pub(super) type Answer = Result<Vec<Vec<Row>>, Error>;
 
-type Request<'a> = BoxFuture<'a, Result<Vec<Row>, Error>>;
-
 /// Gives an answer for each key, and before that the rows of `opening`, which no answer is older than.
+///
+/// It waits for a locked table until the caller gives up, but lets go of its own locks at each `lock_timeout`.
+/// Otherwise it could deadlock with a migration that locks two of its tables in another order.
 pub(super) async fn run(
-    connection: &Connection,
+    connection: &Borrowed,
+    opening: Option<&str>,
+    steps: &[Step],
+    keys: &[Parts],
+) -> Result<(Vec<Row>, Vec<Answer>), Error> {
+    loop {
+        match attempt(connection, opening, steps, keys).await {
+            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {}
+            Ok((_, answers)) if any_failed(&answers, &SqlState::LOCK_NOT_AVAILABLE) => {}
+            done => return done,
+        }
+        // A query that says NOWAIT would otherwise spin.
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn attempt(
+    connection: &Borrowed,
     opening: Option<&str>,
     steps: &[Step],
     keys: &[Parts],
@@ -35,15 +57,20 @@ pub(super) async fn run(
     let batch = Batch { connection, opening, steps, statements, keys };
     let (opened, answers) = batch.send(false).await?;
     // In a transaction, one key's error fails all later keys. That is rare, so only then is each shielded.
-    let is_victim = |error: &Error| error.code() == Some(&SqlState::IN_FAILED_SQL_TRANSACTION);
-    if answers.iter().any(|answer| answer.as_ref().is_err_and(is_victim)) {
+    if any_failed(&answers, &SqlState::IN_FAILED_SQL_TRANSACTION)
+        && !any_failed(&answers, &SqlState::LOCK_NOT_AVAILABLE)
+    {
         return batch.send(true).await;
     }
     Ok((opened, answers))
 }
 
+fn any_failed(answers: &[Answer], state: &SqlState) -> bool {
+    answers.iter().any(|answer| answer.as_ref().is_err_and(|error| error.code() == Some(state)))
+}
+
 struct Batch<'a> {
-    connection: &'a Connection,
+    connection: &'a Borrowed,
     opening: Option<&'a str>,
     steps: &'a [Step],
     /// One for each step, unless the connection goes through a pooler.
@@ -53,25 +80,19 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     async fn send(&self, shielded: bool) -> Result<(Vec<Row>, Vec<Answer>), Error> {
-        let Connection { client, direct, vetting, .. } = self.connection;
-        let command =
-            |sql: String| async move { client.batch_execute(&sql).await.map(|()| Vec::new()) }.boxed();
+        let (connection, direct) = (self.connection, self.connection.direct);
         let mut requests = Vec::new();
-        if !direct {
-            // Not REPEATABLE READ: a snapshot from before the wait for a lock sees a rewritten table as empty.
-            let (pinned, shield) = (settings("LOCAL"), if shielded { "SAVEPOINT key" } else { "" });
-            let begin = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;";
-            requests.push(command(format!("{begin} {vetting} {pinned} {shield}")));
-        }
-        requests.extend(self.opening.map(|sql| client.query_typed(sql, &[]).boxed()));
+        requests.extend((!direct).then(|| connection.beginning(Transaction::Load)));
+        requests.extend((!direct && shielded).then(|| connection.command("SAVEPOINT key")));
+        requests.extend(self.opening.map(|sql| connection.client.query_typed(sql, &[]).boxed()));
         let leading = requests.len();
         for key in self.keys {
             requests.extend(
                 self.steps.iter().zip(&self.statements).map(|(step, it)| self.request(step, it, key)),
             );
-            requests.extend(shielded.then(|| command("ROLLBACK TO key".into())));
+            requests.extend(shielded.then(|| connection.command("ROLLBACK TO key")));
         }
-        requests.extend((!direct).then(|| command("ROLLBACK".into())));
+        requests.extend((!direct).then(|| connection.command("ROLLBACK")));
 
         let mut results = pipeline(requests).await.into_iter();
         let mut next =
@@ -98,21 +119,6 @@ impl Batch<'_> {
             }
         }
     }
-}
-
-/// Sends every request before it waits for any. The driver sends one when it is first polled, and the
-/// combinators do not promise to poll in order.
-async fn pipeline(requests: Vec<Request<'_>>) -> Vec<Result<Vec<Row>, Error>> {
-    let mut sent: Vec<_> = requests.into_iter().map(maybe_done).collect();
-    for request in &mut sent {
-        let _ = poll!(request);
-    }
-    let mut results = Vec::with_capacity(sent.len());
-    for request in &mut sent {
-        (&mut *request).await;
-        results.extend(std::pin::Pin::new(request).take_output());
-    }
-    results
 }
 
 /// A part of a key, which the server parses as whatever type its parameter has.

@@ -6,7 +6,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
 
 use super::catalog::{Look, System};
-use super::pool::{Connection, settings};
+use super::pool::{Connection, Transaction};
 use super::types::Types;
 use super::values::Shape;
 use super::{FORMAT, Postgres, errors};
@@ -15,7 +15,7 @@ use crate::schema::{Description, Descriptions, Inspect, Parameter, Schema};
 
 /// Reads the catalog in the open transaction, and with `log` what is installed.
 pub(super) async fn look(connection: &Connection, log: bool) -> Result<Look> {
-    connection.run(&format!("{} SET LOCAL jit = off", settings("LOCAL"))).await?;
+    connection.run("SET LOCAL jit = off").await?;
     let system: System = connection.json(include_str!("sql/catalog.sql")).await?;
     if !(log && system.installed) {
         return Ok(Look::new(system, None));
@@ -36,7 +36,7 @@ impl Postgres {
     pub(super) async fn look(&self) -> Result<Look> {
         let connection = self.chores.take().await?;
         let looked = async {
-            connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+            connection.begin(Transaction::Snapshot).await?;
             let look = look(&connection, self.settings.log).await?;
             connection.run("COMMIT").await.map(|()| look)
         };
@@ -49,7 +49,7 @@ impl Postgres {
         let (connection, mut descriptions) = (self.chores.take().await?, Descriptions::new());
         // To look up a type that is not built in, the driver prepares statements that it never closes.
         let mut littered = false;
-        connection.run(&format!("BEGIN READ ONLY; {}", settings("LOCAL"))).await?;
+        connection.begin(Transaction::Snapshot).await?;
         for sql in statements {
             let description = match connection.client.prepare(sql).await {
                 Ok(statement) => {
@@ -59,7 +59,8 @@ impl Postgres {
                 }
                 Err(error) if errors::is_passing(&error) => return Err(errors::unavailable(&error)),
                 Err(error) => {
-                    connection.run(&format!("ROLLBACK AND CHAIN; {}", settings("LOCAL"))).await?;
+                    connection.run("ROLLBACK").await?;
+                    connection.begin(Transaction::Snapshot).await?;
                     Err(errors::complaint(&error))
                 }
             };

@@ -207,6 +207,7 @@ impl Postgres {
     ) -> Result<Installation> {
         let connection = self.chores.take().await?;
         let migrated = async {
+            connection.begin(super::pool::Transaction::Write).await?;
             connection.run(include_str!("sql/migrate.sql")).await?;
             let migration = plan(&inspect::look(&connection, true).await?)?;
             if !migration.changes.is_empty() {

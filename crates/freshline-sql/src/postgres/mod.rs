@@ -8,6 +8,8 @@ mod address;
 mod batch;
 mod catalog;
 mod change;
+mod connection;
+mod direct;
 mod errors;
 mod guard;
 mod inspect;
@@ -17,6 +19,8 @@ mod outbox;
 mod pool;
 mod query;
 mod registry;
+mod server;
+mod session;
 mod tls;
 mod trigger;
 mod types;
@@ -33,7 +37,10 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use self::address::Address;
-use self::pool::{Argument, Connection, Pool};
+use self::connection::{Argument, Connection};
+use self::pool::{Pool, Transaction};
+use self::server::{Purpose, Server};
+use self::session::Session;
 use crate::backend::Backend;
 use crate::statement::Statement;
 use crate::tracker::Tracker;
@@ -42,7 +49,6 @@ use crate::{Dialect, Installation, Settings, Sql};
 
 /// The layout of the schema `freshline`.
 const FORMAT: i32 = 1;
-const OLDEST_SERVER: u32 = 15;
 /// Connections for everything but polls and loads.
 const CHORE_CONNECTIONS: usize = 4;
 /// After a restore, beginning an epoch may have to delete the whole log.
@@ -51,7 +57,7 @@ const RENEW_PATIENCE: Duration = Duration::from_secs(600);
 struct Postgres {
     this: Weak<Self>,
     settings: Settings,
-    identity: String,
+    session: Arc<Session>,
     /// Apart from the others, so that a strict read never queues behind them.
     polls: Arc<Pool>,
     chores: Arc<Pool>,
@@ -78,21 +84,16 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
             return Err(error);
         }
     }
-    let chores = Pool::for_log(address.clone(), CHORE_CONNECTIONS);
-    let (version, identity): (u32, String) = chores.json(include_str!("sql/identity.sql"), &[]).await?;
-    if version < OLDEST_SERVER {
-        return Err(Error::Config(format!(
-            "this is PostgreSQL {version}: Freshline needs {OLDEST_SERVER} or later"
-        )));
-    }
+    let server = Server::primary(address).await?;
+    let replica = replica.map(|address| Server::new(address, server.session.clone()));
     let postgres = Arc::new_cyclic(|this| Postgres {
         this: this.clone(),
         settings: settings.clone(),
-        identity,
-        polls: Pool::for_log(address.clone(), freshline_core::backend::POLLS_AT_ONCE),
-        chores,
-        loads: Pool::for_loads(address, settings.max_loads),
-        replica: replica.map(|address| Pool::for_loads(address, settings.max_loads)),
+        session: server.session.clone(),
+        polls: Pool::new(&server, Purpose::Polls, freshline_core::backend::POLLS_AT_ONCE),
+        chores: Pool::new(&server, Purpose::Chores, CHORE_CONNECTIONS),
+        loads: Pool::new(&server, Purpose::Loads, settings.max_loads),
+        replica: replica.map(|replica| Pool::new(&replica, Purpose::Loads, settings.max_loads)),
         listen,
         tracker: Tracker::new(Dialect::Postgres, settings.log),
         following: Mutex::default(),
@@ -119,11 +120,16 @@ impl Postgres {
 
     /// It runs in a task, since a caller with a short deadline might otherwise undo it again and again.
     async fn renew(&self) -> Result<()> {
-        let (address, turn) = (self.chores.address.clone(), self.renewing.clone().lock_owned().await);
+        let (chores, turn) = (self.chores.clone(), self.renewing.clone().lock_owned().await);
         let renewing = tokio::spawn(tokio::time::timeout(RENEW_PATIENCE, async move {
             let _turn = turn;
-            let connection = Connection::open(&address, None).await?;
-            connection.run("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT freshline.renew(); COMMIT").await
+            let connection = chores.take().await?;
+            let renewed = async {
+                connection.begin(Transaction::Write).await?;
+                connection.run("SET LOCAL lock_timeout = 0; SELECT freshline.renew(); COMMIT").await
+            };
+            let renewed = renewed.await;
+            connection.end(renewed)
         }));
         renewing.await.map_err(|_| unsteady())?.map_err(|_| unsteady())?
     }

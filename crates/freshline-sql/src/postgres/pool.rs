@@ -1,181 +1,63 @@
-//! Freshline's own connections. None ever holds a transaction between calls.
+//! Lends a bounded number of a server's connections for one purpose. None holds a transaction between calls.
 
-use std::collections::HashMap;
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
 use freshline_core::{Error, Result};
-use parking_lot::Mutex;
+use futures_util::{FutureExt, TryFutureExt};
 use serde::de::DeserializeOwned;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
-use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Row, Statement};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio_postgres::Row;
 
 use super::address::Address;
+pub(super) use super::connection::{Argument, Connection, read_json};
+use super::connection::{Request, pipeline};
 use super::errors;
+use super::server::{Pinned, Purpose, Server};
 
-/// How long the server may take to notice that a socket has closed: see `sql/settings.sql`.
+/// How long the server may take to notice that a socket has closed, by `client_connection_check_interval`.
 const WIND_DOWN: Duration = Duration::from_millis(300);
-const KEPT_STATEMENTS: usize = 512;
 
-/// A parameter and its type.
-pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
-
-/// One session. Dropping it closes the socket.
-pub(super) struct Connection {
-    pub(super) client: Client,
-    /// False behind a pooler, where the next transaction may run in another session.
-    pub(super) direct: bool,
-    /// Statements that fail in a session which must not answer loads.
-    pub(super) vetting: &'static str,
-    statements: Mutex<HashMap<Box<str>, Statement, foldhash::fast::RandomState>>,
-    /// The task that drives the socket holds the receiver.
-    alive: mpsc::Sender<()>,
-    _driver: AbortOnDropHandle<()>,
+/// What a transaction is for. None is SERIALIZABLE, since that could make the application's commits fail.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Transaction {
+    /// It may write, even if the role's transactions are read-only by default.
+    Write,
+    /// It only reads, and all its statements see one snapshot.
+    Snapshot,
+    /// It runs users' queries behind a pooler, and must end with ROLLBACK.
+    Load,
 }
 
-impl Connection {
-    /// Connects. Notifications go to `signals`.
-    pub(super) async fn open(address: &Address, signals: Option<mpsc::Sender<String>>) -> Result<Self> {
-        let opening = async {
-            let (client, mut socket) = address.config.connect(address.tls.clone()).await?;
-            let (alive, driving) = mpsc::channel(1);
-            let _driver = AbortOnDropHandle::new(tokio::spawn(async move {
-                let _driving = driving;
-                while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
-                    if let (AsyncMessage::Notification(signal), Some(signals)) = (message, &signals) {
-                        let _ = signals.try_send(signal.payload().to_owned());
-                    }
-                }
-            }));
-            let direct =
-                !address.pooled && !client.query_typed(include_str!("sql/direct.sql"), &[]).await?.is_empty();
-            if direct {
-                client.batch_execute(&settings("SESSION")).await?;
-            }
-            let vetting = if address.primary { include_str!("sql/primary.sql") } else { "" };
-            Ok(Self { client, direct, vetting, statements: Mutex::default(), alive, _driver })
-        };
-        match timeout(address.patience(), opening).await {
-            Ok(opened) => opened.map_err(|error| errors::connecting(&error, address.setting)),
-            Err(_) => Err(Error::Unavailable(format!(
-                "cannot reach PostgreSQL at source.{}: no answer in {:?}",
-                address.setting,
-                address.patience()
-            ))),
-        }
-    }
-
-    /// Prepares `sql` once for each direct connection. Behind a pooler there is nothing to prepare.
-    pub(super) async fn statement(
-        &self,
-        sql: &str,
-        types: impl Iterator<Item = Type>,
-    ) -> Result<Option<Statement>, tokio_postgres::Error> {
-        if !self.direct {
-            return Ok(None);
-        }
-        if let Some(known) = self.statements.lock().get(sql) {
-            return Ok(Some(known.clone()));
-        }
-        let statement = self.client.prepare_typed(sql, &types.collect::<Vec<_>>()).await?;
-        let mut statements = self.statements.lock();
-        if statements.len() >= KEPT_STATEMENTS {
-            statements.clear();
-        }
-        statements.insert(sql.into(), statement.clone());
-        Ok(Some(statement))
-    }
-
-    /// Waits until the socket has closed.
-    pub(super) async fn closed(&self) {
-        self.alive.closed().await;
-    }
-
-    /// Runs statements that have no parameters.
-    pub(super) async fn run(&self, sql: &str) -> Result<()> {
-        self.client.batch_execute(sql).await.map_err(errors::own)
-    }
-
-    /// Runs a statement that is not worth preparing, and reads the JSON value that it gives.
-    pub(super) async fn json<T: DeserializeOwned>(&self, sql: &str) -> Result<T> {
-        read_json(&self.client.query_typed(sql, &[]).await.map_err(errors::own)?)
-    }
-
-    pub(super) async fn query(
-        &self,
-        sql: &str,
-        arguments: &[Argument<'_>],
-    ) -> Result<Vec<Row>, tokio_postgres::Error> {
-        let types: Vec<Type> = arguments.iter().map(|(_, kind)| kind.clone()).collect();
-        match self.statement(sql, types.into_iter()).await? {
-            Some(statement) => {
-                let values: Vec<_> = arguments.iter().map(|(value, _)| *value).collect();
-                self.client.query(&statement, &values).await
-            }
-            None => self.client.query_typed(sql, arguments).await,
-        }
-    }
-}
-
-/// The statements that pin how values are spelled and end abandoned work, for the `SESSION` or `LOCAL` to a transaction.
-pub(super) fn settings(scope: &str) -> String {
-    include_str!("sql/settings.sql").replace("{scope}", scope)
-}
-
-/// Up to a fixed number of connections, opened when needed.
 pub(super) struct Pool {
-    pub(super) address: Address,
+    server: Arc<Server>,
+    purpose: Purpose,
     permits: Arc<Semaphore>,
-    idle: Mutex<Vec<Connection>>,
-    /// For users' queries: sessions are read-only, and an abandoned statement keeps its permit until it ends.
-    loads: bool,
 }
 
 impl Pool {
-    pub(super) fn for_loads(address: Address, size: usize) -> Arc<Self> {
-        Self::new(address, size, true)
-    }
-
-    pub(super) fn for_log(address: Address, size: usize) -> Arc<Self> {
-        Self::new(address, size, false)
-    }
-
-    fn new(address: Address, size: usize, loads: bool) -> Arc<Self> {
+    pub(super) fn new(server: &Arc<Server>, purpose: Purpose, size: usize) -> Arc<Self> {
         let permits = Arc::new(Semaphore::new(size.clamp(1, Semaphore::MAX_PERMITS)));
-        Arc::new(Self { address, permits, idle: Mutex::default(), loads })
+        Arc::new(Self { server: server.clone(), purpose, permits })
+    }
+
+    pub(super) fn address(&self) -> &Address {
+        &self.server.address
     }
 
     /// Borrows a connection, which is used again only after [`Borrowed::end`] with a success.
     pub(super) async fn take(self: &Arc<Self>) -> Result<Borrowed> {
         let closed = |_| Error::Unavailable("the connections to PostgreSQL are closed".into());
         let permit = self.permits.clone().acquire_owned().await.map_err(closed)?;
-        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|idle| !idle.client.is_closed());
-        let connection = match idle {
-            Some(connection) => connection,
-            None => {
-                let connection = Connection::open(&self.address, None).await?;
-                if self.loads && connection.direct {
-                    let sql = format!("{} SET default_transaction_read_only = on", connection.vetting);
-                    connection
-                        .client
-                        .batch_execute(&sql)
-                        .await
-                        .map_err(|error| errors::unavailable(&error))?;
-                }
-                connection
-            }
-        };
-        Ok(Borrowed { pool: self.clone(), held: Some((connection, permit)) })
+        let pinned = self.server.take(self.purpose).await?;
+        Ok(Borrowed { pool: self.clone(), held: Some((pinned, permit)) })
     }
 
     /// Runs one statement on Freshline's own tables, as its own transaction.
     pub(super) async fn query(self: &Arc<Self>, sql: &str, arguments: &[Argument<'_>]) -> Result<Vec<Row>> {
         let connection = self.take().await?;
-        let rows = connection.query(sql, arguments).await.map_err(errors::own);
+        let rows = connection.transact(sql, arguments).await;
         connection.end(rows)
     }
 
@@ -189,33 +71,61 @@ impl Pool {
     }
 }
 
-/// Reads the JSON text in the first column of the first row. NULL and no row are JSON's null.
-pub(super) fn read_json<T: DeserializeOwned>(rows: &[Row]) -> Result<T> {
-    let text = rows.first().map(|row| row.try_get::<_, Option<&str>>(0)).transpose().map_err(errors::own)?;
-    serde_json::from_str(text.flatten().unwrap_or("null")).map_err(|error| {
-        // The parser's own message may quote a value.
-        Error::Config(format!(
-            "the schema `freshline` gave an answer that this release cannot read as {} (at {}): \
-             upgrade Freshline, or run DROP SCHEMA freshline CASCADE and install again",
-            std::any::type_name::<T>(),
-            error.column()
-        ))
-    })
-}
-
 /// A connection in use. Dropped unfinished, its statement is cancelled and it is closed.
 pub(super) struct Borrowed {
     pool: Arc<Pool>,
     /// `None` only while this is being consumed.
-    held: Option<(Connection, OwnedSemaphorePermit)>,
+    held: Option<(Pinned, OwnedSemaphorePermit)>,
 }
 
 impl Borrowed {
-    /// Every answer has been read, and no transaction is open.
-    fn finish(mut self) {
-        if let Some((connection, _permit)) = self.held.take() {
-            self.pool.idle.lock().push(connection);
+    /// Opens a transaction under the node's role, search path and settings.
+    pub(super) async fn begin(&self, transaction: Transaction) -> Result<()> {
+        self.beginning(transaction).await.map(drop).map_err(errors::own)
+    }
+
+    /// The same, for a pipeline.
+    pub(super) fn beginning(&self, transaction: Transaction) -> Request<'_> {
+        let server = &self.pool.server;
+        let mut sql = String::from(match transaction {
+            Transaction::Write => "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;",
+            Transaction::Snapshot => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;",
+            // Not REPEATABLE READ: a snapshot from before the wait for a lock sees a rewritten table as empty.
+            // A query may read any setting that another client has left, and the ROLLBACK restores them all.
+            Transaction::Load => "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; RESET ALL;",
+        });
+        if !self.direct {
+            let vetting = if transaction == Transaction::Load { server.vetting() } else { "" };
+            sql.extend([
+                "SET LOCAL SESSION AUTHORIZATION DEFAULT;",
+                vetting,
+                server.session.pin_transaction(),
+            ]);
         }
+        Box::pin(async move {
+            let start_time = self.last_value(&sql).await?;
+            if !self.direct {
+                // A pooler keeps its clients connected while the server is replaced.
+                server.note_start_time(&start_time);
+            }
+            Ok(Vec::new())
+        })
+    }
+
+    /// Statements that have no parameters, for a pipeline.
+    pub(super) fn command(&self, sql: &'static str) -> Request<'_> {
+        self.client.batch_execute(sql).map_ok(|()| Vec::new()).boxed()
+    }
+
+    /// Runs one statement on Freshline's own tables as its own transaction, in one round trip.
+    pub(super) async fn transact(&self, sql: &str, arguments: &[Argument<'_>]) -> Result<Vec<Row>> {
+        if self.direct {
+            return self.query(sql, arguments).await.map_err(errors::own);
+        }
+        let statement = self.query(sql, arguments).boxed();
+        let requests = vec![self.beginning(Transaction::Write), statement, self.command("COMMIT")];
+        let answers: Result<Vec<_>, _> = pipeline(requests).await.into_iter().collect();
+        Ok(answers.map_err(errors::own)?.swap_remove(1))
     }
 
     /// Nothing is running, but the session must not be used again. That ends its transaction.
@@ -224,11 +134,11 @@ impl Borrowed {
     }
 
     /// After an error the session may be in a failed transaction, or belong to a demoted server.
-    pub(super) fn end<T, E>(self, result: Result<T, E>) -> Result<T, E> {
-        if result.is_ok() {
-            self.finish()
-        } else {
-            self.close()
+    pub(super) fn end<T, E>(mut self, result: Result<T, E>) -> Result<T, E> {
+        if result.is_err() {
+            self.close();
+        } else if let Some((pinned, _permit)) = self.held.take() {
+            self.pool.server.give_back(pinned);
         }
         result
     }
@@ -238,22 +148,24 @@ impl std::ops::Deref for Borrowed {
     type Target = Connection;
 
     fn deref(&self) -> &Connection {
-        &self.held.as_ref().expect("held until consumed").0
+        &self.held.as_ref().expect("held until consumed").0.connection
     }
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        let (Some((connection, permit)), Ok(runtime)) =
+        let (Some((Pinned { connection, .. }, permit)), Ok(runtime)) =
             (self.held.take(), tokio::runtime::Handle::try_current())
         else {
             return;
         };
+        let Pool { server, purpose, .. } = &*self.pool;
         // Whatever stalled this socket has probably stalled its idle neighbours.
-        self.pool.idle.lock().clear();
+        server.close_idle(*purpose);
         // PgBouncer 1.18 can crash on the driver's cancel request, so there the closed socket must do.
         let cancel = connection.direct.then(|| connection.client.cancel_token());
-        let (tls, permit) = (self.pool.address.tls.clone(), self.pool.loads.then_some(permit));
+        // An abandoned load counts against `max_loads` until it has ended on the server.
+        let (tls, permit) = (server.address.tls.clone(), (*purpose == Purpose::Loads).then_some(permit));
         runtime.spawn(async move {
             let ended = Instant::now() + WIND_DOWN;
             if let Some(cancel) = cancel {

@@ -28,7 +28,7 @@ type DriverRows = Vec<tokio_postgres::Row>;
 #[async_trait]
 impl Source for Postgres {
     fn identity(&self) -> String {
-        self.identity.clone()
+        self.session.identity().to_owned()
     }
 
     fn spell(&self, tag: &Tag) -> Option<Tag> {

@@ -82,7 +82,7 @@ impl Registry for Postgres {
 
     async fn listen(&self, signals: mpsc::Sender<String>) -> Result<()> {
         let connection =
-            Connection::open(self.listen.as_ref().unwrap_or(&self.chores.address), Some(signals)).await?;
+            Connection::open(self.listen.as_ref().unwrap_or(self.chores.address()), Some(signals)).await?;
         if !connection.direct && self.listen.is_none() {
             // LISTEN would stay with a session that the pooler hands to others.
             tracing::info!(

@@ -1,5 +1,7 @@
 //! Reaching the server, and losing it.
 
+mod sessions;
+
 use std::time::Duration;
 
 use freshline_core::backend::QuerySpec;

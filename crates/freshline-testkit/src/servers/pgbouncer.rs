@@ -9,10 +9,19 @@ pub struct PgBouncer(Daemon);
 impl PgBouncer {
     /// Starts a pooler in front of `postgres`, for the role `app`.
     pub async fn start(postgres: &Postgres) -> Self {
+        Self::start_with(postgres, "").await
+    }
+
+    /// Starts a pooler whose clients all share one session. `options` go on its line under `[databases]`.
+    pub async fn with_one_session(postgres: &Postgres, options: &str) -> Self {
+        Self::start_with(postgres, &format!("pool_size=1 {options}")).await
+    }
+
+    async fn start_with(postgres: &Postgres, options: &str) -> Self {
         let mut daemon = Daemon::killed_by(Signal::KILL);
         let users = daemon.write("users", format!("\"app\" \"{}\"\n", Postgres::PASSWORD));
         let settings = format!(
-            "[databases]\n* = host=127.0.0.1 port={}\n\
+            "[databases]\n* = host=127.0.0.1 port={} {options}\n\
              [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
              auth_type = md5\nauth_file = {users}\npool_mode = transaction\nserver_round_robin = 1\n",
             postgres.port(),

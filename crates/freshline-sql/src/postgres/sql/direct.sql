@@ -1,4 +1,4 @@
--- Gives a row if this session was started by our own start-up packet. A pooler hands out a session that
--- it started itself, and applies our application_name with SET.
-SELECT 1 FROM pg_catalog.pg_settings
-WHERE name = 'application_name' AND source = 'client'
+-- The server process of this session, if our own start-up packet started it. Most poolers hand out a
+-- session that they started themselves, and apply our application_name with SET.
+SELECT pg_catalog.pg_backend_pid() FROM pg_catalog.pg_settings
+WHERE name OPERATOR(pg_catalog.=) 'application_name' AND source OPERATOR(pg_catalog.=) 'client'
