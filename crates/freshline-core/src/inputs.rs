@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Columns, Dependency};
+use crate::node::Revision;
 use crate::{TagId, Version};
 
 const NO_DEPENDENCY: Dependency = Dependency { tag: TagId(0), columns: Columns::NONE };
@@ -23,6 +24,8 @@ struct Rest {
     dependencies: Vec<Dependency>,
     /// Any other version.
     version: Option<Version>,
+    /// The caches that its loader read, and those that theirs did.
+    built_from: Vec<Revision>,
     #[serde(skip)]
     private: bool,
 }
@@ -59,6 +62,19 @@ impl Inputs {
         if private {
             self.rest.get_or_insert_default().private = true;
         }
+    }
+
+    pub(crate) fn set_built_from(&mut self, mut revisions: Vec<Revision>) {
+        revisions.sort_unstable();
+        revisions.dedup();
+        if !revisions.is_empty() {
+            revisions.shrink_to_fit();
+            self.rest.get_or_insert_default().built_from = revisions;
+        }
+    }
+
+    pub(crate) fn built_from(&self) -> &[Revision] {
+        self.rest.as_ref().map_or(&[], |rest| &rest.built_from)
     }
 
     pub(crate) fn is_private(&self) -> bool {
@@ -116,6 +132,8 @@ impl Inputs {
 
     /// The bytes that this takes outside itself.
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.rest.as_ref().map_or(0, |_| size_of::<Rest>() + size_of_val(self.others()))
+        self.rest
+            .as_ref()
+            .map_or(0, |_| size_of::<Rest>() + size_of_val(self.others()) + size_of_val(self.built_from()))
     }
 }

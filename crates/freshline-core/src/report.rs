@@ -40,7 +40,7 @@ pub struct NodeReport {
     pub lease: Duration,
     /// Why its last poll failed, if it did.
     pub log_error: Option<String>,
-    /// What is not covered by a trigger.
+    /// What is not covered by a trigger, and each cache that the database refuses.
     pub alarms: Vec<String>,
     /// Whether the shared tier is in use. Null without one; false while it fails reads or writes.
     pub shared_up: Option<bool>,
@@ -48,8 +48,8 @@ pub struct NodeReport {
     pub loads_running: u64,
     /// The loads that wait for one.
     pub loads_queued: u64,
-    /// Totals since the start: `polls`, `changes`, `log-resets`, `settles`, `settle-errors`,
-    /// `settle-micros`, and events by their outcome: `evicted-stale`, `kept-current`, `miss`.
+    /// Totals since the start: `polls`, `changes`, `log-resets`, `schema-changes`, `settles`,
+    /// `settle-errors`, `settle-micros`, and events by their outcome: `evicted-stale`, `kept-current`, `miss`.
     pub counts: BTreeMap<String, u64>,
     /// Its open caches.
     pub caches: Vec<CacheReport>,

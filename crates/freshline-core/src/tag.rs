@@ -18,6 +18,7 @@ use crate::{Error, Result, limits};
 /// | `crm."My Notes".id=7` | the same, with a schema and quoting as in SQL |
 /// | `@prices`, `@prices=eu` | the application's own tag, which only an invalidation changes |
 /// | `@cache:profile`, `@cache:profile=42` | every entry of a cache, or one key |
+/// | `@*` | every entry of every cache |
 ///
 /// ```
 /// # use freshline_core::Tag;

@@ -118,6 +118,9 @@ impl Builder {
 
     /// Connects, checks the caches against the database, and starts to follow the change log.
     ///
+    /// A cache that the database refuses, or whose triggers are not installed yet, does not stop the start. It
+    /// raises an [alarm](crate::report::NodeReport::alarms), and its reads fail until that is mended.
+    ///
     #[doc = example!()]
     /// let node = Freshline::builder().start().await?;
     /// node.shutdown().await;
@@ -126,8 +129,8 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// [`Error::Config`](crate::Error::Config) for a fault in the configuration, refused credentials or missing
-    /// triggers. [`Error::Unavailable`](crate::Error::Unavailable) if the database, or a `required` Redis,
+    /// [`Error::Config`](crate::Error::Config) for a fault in the configuration, refused credentials or a change log
+    /// that was never installed. [`Error::Unavailable`](crate::Error::Unavailable) if the database, or a `required` Redis,
     /// cannot be reached.
     pub async fn start(self) -> Result<Freshline> {
         self.admin().await?.start().await

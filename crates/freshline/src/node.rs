@@ -73,7 +73,8 @@ impl Freshline {
     }
 
     /// Puts a new configuration in force, with no restart. A cache keeps its entries unless what defines its
-    /// values changed, or its TTL got shorter. Install a new query's triggers first.
+    /// values changed, or its TTL got shorter. A cache that the database refuses, or whose triggers are
+    /// not installed yet, raises an alarm and fails its reads until that is mended.
     ///
     #[doc = example!()]
     /// let node = Freshline::builder().config(Config::parse("caches.user.ttl = '1m'")?).start().await?;

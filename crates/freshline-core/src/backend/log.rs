@@ -210,8 +210,8 @@ pub struct Invalidation {
 pub enum Origin {
     /// The application. Subscribers are told.
     Application,
-    /// A node, passing on an event or asking other nodes something. Subscribers are not told, or an event
-    /// that came from the relay would go round for ever.
+    /// A node, passing on an event or asking other nodes something. Only subscribers that purge a CDN are
+    /// told. For any other, an event that came from the relay would go round for ever.
     Node,
     /// An operator. Subscribers are told, and the same commit stores a [`Record`].
     Operator {

@@ -18,6 +18,7 @@ mod position;
 mod registry;
 mod shared;
 mod source;
+mod visible;
 
 pub use log::{Change, Columns, Dependency, Invalidation, Log, Origin, Poll, Record, Relations, Resolved};
 pub use memory_log::MemoryLog;
@@ -26,5 +27,6 @@ pub use position::{Position, Stamp};
 pub use registry::{Member, NodeId, Registry, Roll};
 pub use shared::{Claimed, SharedTier, Stored, Write};
 pub use source::{Bound, Query, QuerySpec, Row, Source};
+pub use visible::is_visible;
 
 pub use crate::follow::POLLS_AT_ONCE;

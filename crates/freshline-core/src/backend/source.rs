@@ -14,6 +14,12 @@ pub trait Source: Send + Sync + 'static {
     /// every node of one service, whatever address they use, and holds no secret.
     fn identity(&self) -> String;
 
+    /// Tells a database from its restored copies, which have its identity. It may change when the server restarts,
+    /// and is then equal on all nodes again once they have reconnected. It is cheap to read.
+    fn incarnation(&self) -> u64 {
+        0
+    }
+
     /// Checks and plans a query. From the next poll on, the log reports the relations that it reads.
     ///
     /// Bad SQL, unknown names, what cannot be covered and a trigger that is not installed are

@@ -63,7 +63,7 @@ impl<K: Key, V: Value> Job<K, V> {
     ) -> Result<Landed<V>> {
         let (node, setup) = (&self.cache.node, &self.setup);
         let (mut version, mut private) = (notes.version, inherited.private);
-        let mut learned = inherited.dependencies.clone();
+        let (mut learned, mut built_from) = (inherited.dependencies.clone(), inherited.built_from.clone());
         let mut storable = seat.named.covered && inherited.unaccounted == 0;
         for tag in &notes.tags {
             let (dependency, covered) =
@@ -79,6 +79,7 @@ impl<K: Key, V: Value> Job<K, V> {
                 // The loader may have stopped before it said again what the value is made from.
                 let before = &previous.proof.inputs;
                 learned.extend(before.dependencies().skip(seat.named.inputs.dependencies().count()));
+                built_from.extend(before.built_from());
                 version = version.or_else(|| before.version());
                 private |= before.is_private();
                 previous.content.clone()
@@ -99,6 +100,7 @@ impl<K: Key, V: Value> Job<K, V> {
         storable &= self.is_not_from_the_past(seat, version.as_ref())?;
         let mut inputs = seat.named.inputs.at_version(version, seat.named.versioned);
         inputs.keep_private(private);
+        inputs.set_built_from(built_from);
         setup.extend(node, &mut inputs, learned);
         let capped = inherited.expires.since(self.scope.ticket.began);
         Ok(self.entry(content, inputs, Some(capped.min(notes.ttl.unwrap_or(capped))), storable))

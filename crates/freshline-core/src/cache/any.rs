@@ -6,21 +6,33 @@ use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
 
-use super::setup::{Basis, Demand, Setup};
+use super::setup::{Basis, Demand, Setup, Standing};
 use super::{Inner, Value};
 use crate::clock::Moment;
 use crate::entry::{Content, Entry, Verdict};
 use crate::node::{Configured, Subject};
 use crate::report::{Audit, CacheReport, Explanation};
-use crate::{CacheConfig, EventOutcome, Key, Part, Parts, Policy, Result, Span, Tag, TagId};
+use crate::{CacheConfig, Error, EventOutcome, Key, Part, Parts, Policy, Result, Span, Tag, TagId};
 
 const CHANGES_SHOWN: usize = 10;
+
+/// What a new configuration means for one cache.
+pub(crate) struct Reload {
+    /// Its new policy, unless it is removed.
+    pub(crate) policy: Option<Policy>,
+    pub(crate) apply: Box<dyn FnOnce() + Send>,
+}
 
 pub(crate) trait AnyCache: Any + Send + Sync {
     fn policy(&self) -> Policy;
     fn is_named(&self, name: &str) -> bool;
-    /// Works out what a new configuration means for this cache, and gives the step that makes it so.
-    fn plan_reload(self: Arc<Self>, configured: &Configured) -> Result<Box<dyn FnOnce() + Send>>;
+    fn has_query(&self) -> bool;
+    /// Whether its last handle has gone. Its loads may take a moment longer to end.
+    fn is_closed(&self) -> bool;
+    fn is_removed(&self) -> bool;
+    /// Why it cannot be read, although the configuration has it.
+    fn fault(&self) -> Option<Error>;
+    fn plan_reload(self: Arc<Self>, configured: &Configured) -> Result<Reload>;
     fn admits(self: Arc<Self>, key: Parts, start: Moment, demand: Demand)
     -> BoxFuture<'static, Result<bool>>;
     /// The tag for this whole cache, if it is keyed by a column of the event's table that the event leaves out.
@@ -50,44 +62,78 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
         self.setup.load().policy.name == name
     }
 
-    fn plan_reload(self: Arc<Self>, configured: &Configured) -> Result<Box<dyn FnOnce() + Send>> {
+    fn has_query(&self) -> bool {
+        self.coded.is_none()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.tasks.is_stopped() && !self.node.tasks.is_stopped()
+    }
+
+    fn is_removed(&self) -> bool {
+        matches!(self.setup.load().standing, Standing::Removed)
+    }
+
+    fn fault(&self) -> Option<Error> {
+        if let Standing::Refused(refusal) = &self.setup.load().standing {
+            Some(refusal.clone())
+        } else {
+            None
+        }
+    }
+
+    fn plan_reload(self: Arc<Self>, configured: &Configured) -> Result<Reload> {
         let old = self.setup.load_full();
-        let (name, has_probe, type_name) =
-            (&old.policy.name, self.prober.is_some(), std::any::type_name::<V>());
-        let (policy, query, retired) = match &self.coded {
-            Some(coded) => match configured.with_code(name, coded.clone()) {
-                Ok(policy) => (policy, None, false),
-                // Only the configuration defined it, so it goes with its section, as a query cache does.
-                Err(_) if *coded == CacheConfig::default() => (old.policy.clone(), None, true),
-                Err(error) => return Err(error),
-            },
-            None => match configured.query(name) {
-                Ok((policy, query)) => (policy, Some(query), false),
-                Err(_) => (old.policy.clone(), None, true),
-            },
+        let (name, was_refused) = (&old.policy.name, self.fault().is_some());
+        let setup = |policy, query| {
+            Setup::new(&self.node, policy, query, self.prober.is_some(), Self::type_name(!self.has_query()))
         };
-        let mut new = Setup::new(&self.node, policy, query, has_probe, type_name)?;
-        new.retired = retired;
+        let removed = || {
+            let mut removed = setup(old.policy.clone(), None)?;
+            removed.standing = Standing::Removed;
+            Ok(removed)
+        };
+        let new = match (&self.coded, configured.find_query(name)) {
+            (Some(coded), _) => match configured.with_code(name, coded.clone()) {
+                Ok(policy) => setup(policy, None),
+                // Only the configuration defined it, so it goes with its section, as a query cache does.
+                Err(_) if *coded == CacheConfig::default() => removed(),
+                Err(error) => Err(error),
+            },
+            (None, Some((policy, query))) => match setup(policy.clone(), Some(query.clone())) {
+                // A fault that shows only now that there is a plan must not hold up the other caches.
+                Err(error) if was_refused => setup(policy.clone(), Some(Err(error))),
+                planned => planned,
+            },
+            (None, None) => removed(),
+        }?;
         let (was, is) = (&old.policy, &new.policy);
         let keeps_entries = new.definition == old.definition
-            && retired == old.retired
+            && std::mem::discriminant(&new.standing) == std::mem::discriminant(&old.standing)
             && (is.ttl >= was.ttl && is.negative_ttl >= was.negative_ttl)
-            && (is.config.hash_keys, is.is_shared()) == (was.config.hash_keys, was.is_shared());
-        Ok(Box::new(move || {
+            && (is.config.hash_keys, is.is_shared()) == (was.config.hash_keys, was.is_shared())
+            // Values that loaders built from this cache were shown to viewers by the old guard.
+            && is.guard == was.guard;
+        let policy = (!matches!(new.standing, Standing::Removed)).then(|| new.policy.clone());
+        let warm = if was_refused { Self::warm_keys(&new).unwrap_or_default() } else { Vec::new() };
+        let apply = move || {
             let (history, whole_cache) = (&self.node.follower.history, [new.tag.id()]);
             if new.wants_lease() {
                 self.node.follower.want_lease();
             }
-            // Before, so that the new policy meets no old entry. After, for loads that read the old one.
+            // Void the entries before the swap, so that the new policy never serves an old one. Void them again
+            // afterwards, because a load that started under the old policy may have finished in between.
             let void = || (!keeps_entries).then(|| history.void(whole_cache, false));
             void();
             let new = Arc::new(new);
             self.memory.adopt(&new);
             self.setup.store(new);
             if void().is_some() {
-                self.memory.retain(|_| false);
+                self.memory.clear();
             }
-        }))
+            self.warm_in_background(warm);
+        };
+        Ok(Reload { policy, apply: Box::new(apply) })
     }
 
     fn admits(
@@ -172,9 +218,7 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
             None => {
                 ("not-stored", "Nothing is in memory, so the next read asks the shared tier or the source.")
             }
-            Some(Verdict::Current(_)) => {
-                ("current", "No change that it depends on has come since it was loaded.")
-            }
+            Some(Verdict::Current(_)) => ("current", setup.basis.why_current()),
             Some(Verdict::Changed) => {
                 ("changed", "Something that it depends on changed, so the next read reloads.")
             }

@@ -11,6 +11,8 @@ use super::setup::{Basis, Demand};
 use super::share::Offer;
 use super::stats::Count;
 use super::{Inner, Value};
+use crate::backend::{Invalidation, Origin};
+use crate::deadline::{CALL, within};
 use crate::entry::{Content, Entry, Verdict};
 use crate::report::{Audit, Drift};
 use crate::{Key, Outcome, Result, Tier};
@@ -88,8 +90,9 @@ impl<K: Key, V: Value> Inner<K, V> {
             self.node.shared.as_ref().filter(|shared| setup.policy.is_shared() && shared.is_usable())
         {
             let (named, asked) = (setup.bind(&self.node, key.to_parts())?, self.node.follower.clock.now());
-            for stored in
-                self.shared_result(shared.get(&[setup.shared_key(&named)]).await).unwrap_or_default()
+            for stored in self
+                .shared_result(shared.get(&[setup.shared_key(&self.node, &named)]).await)
+                .unwrap_or_default()
             {
                 if let Offer::Entry(entry) = self.examine(&setup, &named, stored, asked).await {
                     copies.push(suspect(Tier::Shared, entry));
@@ -119,10 +122,17 @@ impl<K: Key, V: Value> Inner<K, V> {
         let setup = self.setup.load_full();
         let named = setup.bind(&self.node, key.to_parts())?;
         if let Some(shared) = self.node.shared.as_ref().filter(|shared| shared.is_usable()) {
-            self.shared_result(shared.remove(&[setup.shared_key(&named)]).await);
+            self.shared_result(shared.remove(&[setup.shared_key(&self.node, &named)]).await);
         }
-        // Through the history, so that values which were built from this one go too.
-        self.node.follower.history.void([named.inputs.key], false);
+        // Values that were built from this one must go too, from every node, the shared tier and any CDN, so the
+        // eviction goes through the log. This node refuses them at once, even if the log cannot be written.
+        let (follower, tag) = (&self.node.follower, setup.key_tag(&named));
+        follower.history.void([tag.id()], true);
+        let eviction = [Invalidation { tag, version: None }];
+        match within(CALL, "writing to the change log", follower.log.append(&eviction, &Origin::Node)).await {
+            Ok(()) => drop(follower.try_catch_up().await),
+            Err(error) => tracing::warn!(%error, "other nodes were not told of an entry that had drifted"),
+        }
         let cause = match (setup.basis, &setup.query) {
             (Basis::Probe, _) => {
                 "the value changed and its version did not: raise the version with every write"

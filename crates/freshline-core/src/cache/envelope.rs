@@ -14,7 +14,7 @@ use crate::entry::Content;
 use crate::inputs::Inputs;
 use crate::limits;
 
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Header {

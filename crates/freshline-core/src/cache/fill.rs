@@ -80,7 +80,7 @@ impl<K: Key, V: Value> Inner<K, V> {
         }
         if let Some(shared) = node.shared.as_ref().filter(|shared| policy.is_shared() && shared.is_writable())
         {
-            let (keys, owner) = ([setup.shared_key(&named)], fastrand::u64(..));
+            let (keys, owner) = ([setup.shared_key(node, &named)], fastrand::u64(..));
             let claims = self.shared_result(shared.claim(&keys, owner, policy.load_timeout).await);
             if let (Some([claim]), [key]) = (claims.as_deref(), keys) {
                 let began = claim.now.saturating_sub(age + follower.clock.now().since(now));

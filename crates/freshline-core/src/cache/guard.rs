@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::read::Reader;
-use super::setup::Demand;
+use super::setup::{Basis, Demand};
 use super::{Inner, Value};
 use crate::clock::Moment;
-use crate::{Error, Key, Parts, Result};
+use crate::{Error, Json, Key, Parts, Result};
 
 impl<K: Key, V: Value> Inner<K, V> {
     pub(super) async fn ask_guard(&self, key: &K, reader: &Reader<K, V>) -> Result<bool> {
@@ -24,7 +25,7 @@ impl<K: Key, V: Value> Inner<K, V> {
         }
         let cache = match setup.guard.get().and_then(std::sync::Weak::upgrade) {
             Some(cache) => cache,
-            None => self.node.guard(&guard.cache)?,
+            None => self.node.guard(&setup.policy, &guard.cache)?,
         };
         setup.guard.get_or_init(|| Arc::downgrade(&cache));
         let demand = Demand { bound: demand.bound.min(setup.policy.bound()), viewer: None, ..demand.clone() };
@@ -38,12 +39,28 @@ impl<K: Key, V: Value> Inner<K, V> {
     }
 
     /// This cache's answer as a guard: a row from its query, or `true` from its loader.
-    pub(super) async fn says_yes(self: Arc<Self>, key: Parts, start: Moment, demand: Demand) -> Result<bool> {
+    pub(super) async fn says_yes(
+        self: Arc<Self>,
+        key: Parts,
+        start: Moment,
+        mut demand: Demand,
+    ) -> Result<bool> {
         let key =
             K::from_parts(&key).ok_or_else(|| Error::Input("it does not fit the guard's key type".into()))?;
+        // A guard that only code names does not know that it is one. No settle reaches it unless the log proves it.
+        if self.setup.load().basis != Basis::Log {
+            demand.bound = Duration::ZERO;
+        }
         let reader = self.reader(start, demand, None);
-        let value = self.read(&key, &reader).await?.value;
-        let is_true = |value: &V| (value as &dyn Any).downcast_ref::<bool>() == Some(&true);
-        Ok(value.is_some_and(|value| reader.setup.query.is_some() || is_true(&value)))
+        let Some(value) = self.read(&key, &reader).await?.value else { return Ok(false) };
+        let (value, config) = (&value as &dyn Any, &reader.setup.policy.config);
+        Ok(match value.downcast_ref::<Json>() {
+            Some(rows) if config.query.is_some() => !is_empty_list(rows),
+            _ => value.downcast_ref::<bool>() == Some(&true),
+        })
     }
+}
+
+fn is_empty_list(rows: &Json) -> bool {
+    rows.bytes().iter().filter(|byte| !byte.is_ascii_whitespace()).eq(b"[]")
 }

@@ -206,9 +206,11 @@ impl<K: Key, V: Value> Cache<K, V> {
     {
         let tag = self.tag(key)?;
         let written = write.await.map_err(|error| Error::Load(error.into().into()))?;
-        let setup = self.inner.setup.load_full();
-        let watched = setup.templates().iter().any(|template| !template.tag().is_own());
-        if self.inner.node.watches_tables && setup.basis == Basis::Log && watched {
+        // Triggers announce every write that can change a query's rows. A loader may read more than tables.
+        if self.inner.node.watches_tables
+            && self.inner.has_query()
+            && self.inner.setup.load().basis == Basis::Log
+        {
             self.node.settle().await?;
             // No settle waits for a node with only strict caches. A load from before this node has heard of
             // the write would carry a stamp that the write overtakes.

@@ -51,6 +51,10 @@ impl<K: Key, V> Shard<K, V> {
     }
 }
 
+fn no_entries<K: Key, V>(max_bytes: u64) -> Cache<K, Kept<V>, Weight, RandomState> {
+    Cache::with(max_bytes, Weight, RandomState::default(), DefaultLifecycle::default())
+}
+
 #[repr(align(128))]
 struct Padded<T>(RwLock<T>);
 
@@ -65,11 +69,9 @@ impl<K: Key, V> Memory<K, V> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         let count = 1 << (max_bytes / SMALLEST_SHARD).clamp(1, cores * 8).ilog2();
         let shard = |_| {
-            let entries =
-                Cache::with(max_bytes / count, Weight, RandomState::default(), DefaultLifecycle::default());
             Padded(RwLock::new(Shard {
                 setup: setup.clone(),
-                entries,
+                entries: no_entries(max_bytes / count),
                 flights: HashMap::default(),
                 failures: HashMap::default(),
             }))
@@ -102,6 +104,11 @@ impl<K: Key, V> Memory<K, V> {
             shard.entries.set_capacity(setup.policy.max_memory / self.shards.len() as u64);
             shard.setup = setup.clone();
         });
+    }
+
+    /// Frees every entry, and the tables that held them.
+    pub(super) fn clear(&self) {
+        self.each(|shard| shard.entries = no_entries(shard.entries.capacity()));
     }
 
     pub(super) fn retain(&self, keep: impl Fn(&Proof) -> bool) {

@@ -41,13 +41,12 @@ pub use self::loader::{Answer, Load};
 use self::loader::{Loader, Probe};
 use self::memory::Memory;
 pub use self::request::{Reading, Request};
-pub(crate) use self::setup::key_name;
-use self::setup::{Demand, Setup};
+use self::setup::{Demand, Setup, Standing};
+pub(crate) use self::setup::{cache_tag, key_name};
 use self::stats::{Count, Stats};
-use crate::backend::Query;
 use crate::batcher::Batcher;
 use crate::breaker::Breaker;
-use crate::node::{Context, Tasks};
+use crate::node::{Context, Planned, Tasks};
 use crate::report::Drift;
 use crate::sync::Mutex;
 use crate::{CacheConfig, Error, Key, Policy, Result};
@@ -101,19 +100,16 @@ impl<K: Key, V: Value> Inner<K, V> {
     pub(crate) fn new(
         node: &Arc<Context>,
         policy: Policy,
-        query: Option<Arc<dyn Query>>,
+        query: Option<Planned>,
         code: Option<Code<K, V>>,
     ) -> Result<Arc<Self>> {
         let (coded, loader, prober) =
             code.map_or((None, None, None), |code| (Some(code.config), code.loader, code.prober));
-        let setup = Setup::new(node, policy, query, prober.is_some(), std::any::type_name::<V>())?;
+        let setup = Setup::new(node, policy, query, prober.is_some(), Self::type_name(coded.is_some()))?;
         if setup.wants_lease() {
             node.follower.want_lease();
         }
-        let unfit =
-            || setup.policy.blame(Error::Config("warm holds a key that does not fit the key's type".into()));
-        let warm = setup.policy.warm.iter().map(|parts| K::from_parts(parts).ok_or_else(unfit));
-        let warm: Vec<K> = warm.collect::<Result<_>>()?;
+        let warm = Self::warm_keys(&setup)?;
         crate::ceiling::calibrate();
         let setup = Arc::new(setup);
         let cache = Arc::new(Self {
@@ -130,10 +126,26 @@ impl<K: Key, V: Value> Inner<K, V> {
             tasks: node.tasks.child(),
             drift: Mutex::default(),
         });
-        if !warm.is_empty() {
-            cache.tasks.spawn(cache.clone().start_warm(warm));
-        }
+        cache.warm_in_background(warm);
         Ok(cache)
+    }
+
+    /// The types that are part of a cache's definition. A query reads a key as text, whatever its type, but two
+    /// loaders may mean different things by `1` and `"1"`.
+    fn type_name(is_computed: bool) -> &'static str {
+        if is_computed { std::any::type_name::<(K, V)>() } else { std::any::type_name::<V>() }
+    }
+
+    fn warm_keys(setup: &Setup) -> Result<Vec<K>> {
+        let unfit =
+            || setup.policy.blame(Error::Config("warm holds a key that does not fit the key's type".into()));
+        setup.policy.warm.iter().map(|parts| K::from_parts(parts).ok_or_else(unfit)).collect()
+    }
+
+    fn warm_in_background(self: &Arc<Self>, keys: Vec<K>) {
+        if !keys.is_empty() && matches!(self.setup.load().standing, Standing::InForce) {
+            self.tasks.spawn(self.clone().start_warm(keys));
+        }
     }
 
     /// What a cache starts with and did not load itself is audited at once.

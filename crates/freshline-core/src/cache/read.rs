@@ -105,7 +105,7 @@ impl<K: Key, V: Value> Inner<K, V> {
                 && !reader.demand.unguarded
                 && !Box::pin(self.ask_guard(key, reader)).await?
             {
-                reader.parent.iter().for_each(|parent| parent.end_refused_read());
+                reader.parent.iter().for_each(|parent| parent.end_refused_read(setup));
                 return Ok(Read::empty(Outcome::NotVisible, Tier::Memory, Reason::Guard));
             }
             let Demand { bound, after, bypass, .. } = &reader.demand;
@@ -196,7 +196,7 @@ impl<K: Key, V: Value> Inner<K, V> {
             self.memory.get(key, |_, kept| match kept.proof.judge(need, &self.node.follower.history) {
                 Verdict::Current(proved) => {
                     due = kept.is_due(setup.policy.refresh_ahead, need.start).then_some(kept.proof.expires);
-                    reader.parent.iter().for_each(|parent| parent.inherit(&kept.proof, true));
+                    reader.parent.iter().for_each(|parent| parent.inherit(setup, &kept.proof, true));
                     Look::Current(setup.answer(kept.content(), &kept.proof, need.start.since(proved)))
                 }
                 verdict => Look::Refused(verdict, kept.proof.clone()),
@@ -252,7 +252,7 @@ impl<K: Key, V: Value> Inner<K, V> {
 
     fn deliver(&self, landed: &Landed<V>, reader: &Reader<K, V>, reason: Reason) -> Read<V> {
         let (entry, need) = (&landed.entry, &reader.need);
-        reader.parent.iter().for_each(|parent| parent.inherit(&entry.proof, landed.storable));
+        reader.parent.iter().for_each(|parent| parent.inherit(&reader.setup, &entry.proof, landed.storable));
         let age = need.start.since(entry.proof.proved.get().max(need.at));
         let mut read = reader.setup.answer(entry.content.as_ref(), &entry.proof, age);
         read.tier = landed.tier;

@@ -6,11 +6,12 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::setup::Basis;
-use crate::backend::{Dependency, NodeId};
+use super::setup::{Basis, Setup};
+use crate::backend::{Columns, Dependency, NodeId};
 use crate::clock::Moment;
 use crate::entry::Proof;
 use crate::follow::Reached;
+use crate::node::Revision;
 use crate::sync::Mutex;
 use crate::{Error, Part, Parts, Result, Tag, Version, limits};
 
@@ -39,6 +40,7 @@ pub(super) struct Notes {
 #[derive(Debug, Clone)]
 pub(super) struct Inherited {
     pub(super) dependencies: Vec<Dependency>,
+    pub(super) built_from: Vec<Revision>,
     pub(super) expires: Moment,
     pub(super) private: bool,
     /// Reads that failed, were given up, or gave something that cannot be stored. The loader may have gone on
@@ -70,8 +72,13 @@ pub(super) struct Scope {
 
 impl Scope {
     pub(super) fn new(ticket: Ticket, basis: Basis, node: NodeId, parent: Option<&Self>) -> Self {
-        let inherited =
-            Inherited { dependencies: Vec::new(), expires: Moment::END, private: false, unaccounted: 0 };
+        let inherited = Inherited {
+            dependencies: Vec::new(),
+            built_from: Vec::new(),
+            expires: Moment::END,
+            private: false,
+            unaccounted: 0,
+        };
         Self {
             ticket,
             basis,
@@ -152,17 +159,24 @@ impl Scope {
         ))
     }
 
-    pub(super) fn inherit(&self, inner: &Proof, storable: bool) {
+    pub(super) fn inherit(&self, cache: &Setup, inner: &Proof, storable: bool) {
         let inherited = &mut self.state.lock().inherited;
+        inherited.built_from.extend(inner.inputs.built_from().iter().chain([&cache.revision]));
         inherited.dependencies.extend(inner.inputs.all());
         inherited.expires = inherited.expires.min(inner.expires);
         inherited.private |= inner.inputs.is_private();
         inherited.unaccounted -= usize::from(storable);
     }
 
-    /// Accounts for a read that the guard refused: the guard's own read has said what that depends on.
-    pub(super) fn end_refused_read(&self) {
-        self.state.lock().inherited.unaccounted -= 1;
+    /// Accounts for a read of `cache` that its guard refused. The guard's own read has passed on what the refusal
+    /// depends on, but for the choice of that guard, which a reload can change.
+    pub(super) fn end_refused_read(&self, cache: &Setup) {
+        let inherited = &mut self.state.lock().inherited;
+        inherited.built_from.push(cache.revision);
+        inherited
+            .dependencies
+            .push(Dependency { tag: cache.tag.id().row("", ""), columns: Columns::INVALIDATED });
+        inherited.unaccounted -= 1;
     }
 
     /// Records that this load waits for `other`, unless `other` already waits for it. `graph` is the node's

@@ -12,7 +12,7 @@ use crate::backend::{Bound, Columns, Dependency, Position, Query};
 use crate::clock::Moment;
 use crate::entry::Need;
 use crate::inputs::Inputs;
-use crate::node::Context;
+use crate::node::{Context, Planned, Revision};
 use crate::{Error, Freshness, Part, Parts, Policy, Reason, Result, Tag, TagId, Template, Token, limits};
 
 /// A longer key is named by its digest, in tags and in the shared tier.
@@ -27,6 +27,20 @@ pub(super) enum Basis {
 }
 
 impl Basis {
+    /// Why an entry that passes the rule is served, for `explain`.
+    pub(super) fn why_current(self) -> &'static str {
+        match self {
+            Self::Log => "No change that it depends on has come since it was loaded.",
+            Self::Probe => {
+                "Its version was checked within its freshness, so it is served. The source may have changed since."
+            }
+            Self::Ttl => {
+                "It is within its TTL, so it is served even if the source has changed: a \"ttl\" cache ignores \
+                 the database's changes."
+            }
+        }
+    }
+
     #[inline]
     pub(super) fn reason(self) -> Reason {
         match self {
@@ -82,6 +96,16 @@ pub(super) struct Named {
     pub(super) covered: bool,
 }
 
+/// Whether a cache can be read.
+#[derive(Debug, Clone)]
+pub(super) enum Standing {
+    InForce,
+    /// Its query has no plan. The node keeps asking the database for one.
+    Refused(Error),
+    /// A reload removed it, and the application still holds a handle.
+    Removed,
+}
+
 pub(super) struct Setup {
     pub(super) policy: Policy,
     pub(super) query: Option<Arc<dyn Query>>,
@@ -90,8 +114,8 @@ pub(super) struct Setup {
     pub(super) definition: u64,
     /// The table of this cache's own tags.
     pub(super) tag: Tag,
-    /// A reload removed the cache.
-    pub(super) retired: bool,
+    pub(super) revision: Revision,
+    pub(super) standing: Standing,
     pub(super) guard: OnceLock<Weak<dyn AnyCache>>,
     bound: Duration,
     tag_id: TagId,
@@ -102,10 +126,14 @@ impl Setup {
     pub(super) fn new(
         node: &Context,
         policy: Policy,
-        query: Option<Arc<dyn Query>>,
+        query: Option<Planned>,
         has_probe: bool,
         type_name: &str,
     ) -> Result<Self> {
+        let (query, standing) = match query.transpose() {
+            Ok(query) => (query, Standing::InForce),
+            Err(refusal) => (None, Standing::Refused(refusal)),
+        };
         let basis = match policy.freshness {
             Freshness::Ttl => Basis::Ttl,
             _ if has_probe || query.as_ref().is_some_and(|query| query.has_probe()) => Basis::Probe,
@@ -118,27 +146,21 @@ impl Setup {
                     .into(),
             )));
         }
-        let config = &policy.config;
         let defining = serde_json::json!([
-            config.query,
-            config.rows.unwrap_or_default(),
-            config.visible_column,
-            config.depends_on,
-            config.version_column,
-            config.version_query,
-            config.schema_version.unwrap_or_default(),
+            policy.defining(),
             type_name,
             basis as u8,
             node.source.as_ref().map(|source| source.identity()),
         ]);
         let definition = xxhash_rust::xxh3::xxh3_64(defining.to_string().as_bytes());
-        let tag = Tag::table(&format_compact!("@cache:{}", policy.name));
+        let tag = cache_tag(&policy.name);
         let place: Parts = [node.namespace.as_str(), policy.name.as_str()].into_iter().collect();
         Ok(Self {
             shared_prefix: format!("freshline:{place}:{definition:016x}"),
             bound: policy.bound(),
             tag_id: tag.id(),
-            retired: false,
+            revision: Revision::of(&policy),
+            standing,
             guard: OnceLock::new(),
             policy,
             query,
@@ -171,8 +193,10 @@ impl Setup {
 
     /// Checks a key, and works out what its entry depends on.
     pub(super) fn bind(&self, node: &Context, parts: Parts) -> Result<Named> {
-        if self.retired {
-            return Err(Error::Config("it was removed from the configuration".into()));
+        match &self.standing {
+            Standing::InForce => {}
+            Standing::Refused(refusal) => return Err(refusal.clone()),
+            Standing::Removed => return Err(Error::Config("it was removed from the configuration".into())),
         }
         // A value stored now would hear of no change.
         if node.follower.has_stopped() {
@@ -236,9 +260,18 @@ impl Setup {
         Tag::row(self.tag.table_name(), "", &named.name)
     }
 
-    pub(super) fn shared_key(&self, named: &Named) -> String {
+    /// The entry's key in the shared tier, now.
+    pub(super) fn shared_key(&self, node: &Context, named: &Named) -> String {
+        let mut key = self.shared_prefix.clone();
+        // A stamp from the database's own log tells it from a restored copy. Any other entry needs its key to.
+        let is_stamped = self.basis == Basis::Log && node.watches_tables;
+        match node.source.as_ref().filter(|_| !is_stamped).map_or(0, |source| source.incarnation()) {
+            0 => {}
+            incarnation => key.push_str(&format_compact!("-{incarnation:x}")),
+        }
         // A key with no parts must differ from a key with one empty part.
-        [self.shared_prefix.as_str(), if named.parts.is_empty() { "" } else { ":" }, &named.name].concat()
+        key.extend([if named.parts.is_empty() { "" } else { ":" }, &named.name]);
+        key
     }
 
     /// The life of a new entry. Jitter only ever shortens it.
@@ -248,6 +281,11 @@ impl Setup {
             (longest.as_nanos() as u64 as f64 * (1.0 - self.policy.jitter * fastrand::f64())) as u64,
         )
     }
+}
+
+/// The table of a cache's own tags.
+pub(crate) fn cache_tag(name: &str) -> Tag {
+    Tag::table(&format_compact!("@cache:{name}"))
 }
 
 /// A key as text, or its digest. A digest starts with `%S`, which no key's own text does.

@@ -78,7 +78,9 @@ impl<K: Key, V: Value> Inner<K, V> {
         let step = self.node.follower.history.admit(stamp, inputs)?;
         // A reload voids by step, and every stamp passes that. A value that was asked for before a reload and
         // came after it would get a later step, and be served under a definition that it was not made by.
-        std::ptr::eq(&**self.setup.load(), setup).then_some(step)
+        let is_current =
+            std::ptr::eq(&**self.setup.load(), setup) && self.node.has_revisions(inputs.built_from());
+        is_current.then_some(step)
     }
 
     fn stale_offer(&self) -> Offer<V> {
@@ -146,7 +148,7 @@ impl<K: Key, V: Value> Job<K, V> {
         let (cache, clock) = (&self.cache, &self.cache.node.follower.clock);
         let open = |seat: &'a Seat<K, V>| Open {
             seat,
-            key: self.setup.shared_key(&seat.named),
+            key: self.setup.shared_key(&cache.node, &seat.named),
             had_stale: false,
             refused: Stored::Nothing,
             claimed: None,
@@ -255,8 +257,11 @@ impl<K: Key, V: Value> Job<K, V> {
         let mut results = self.load(&seats).await;
         let (mut finished, mut hidden) = (Vec::new(), Vec::new());
         for (each, result) in open.into_iter().zip(&mut results) {
-            let write =
-                result.as_ref().ok().zip(each.claimed).and_then(|(landed, at)| self.shareable(landed, at));
+            // If the key has changed, the load may have reached another copy of the database.
+            let claimed = each
+                .claimed
+                .filter(|_| each.key == self.setup.shared_key(&self.cache.node, &each.seat.named));
+            let write = result.as_ref().ok().zip(claimed).and_then(|(landed, at)| self.shareable(landed, at));
             if let Ok(landed) = result {
                 landed.reason = landed.reason.or(each.had_stale.then_some(Reason::Changed));
                 if write.is_none() && matches!(landed.entry.content, Content::Hidden) {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::guard::Guard;
-use super::{CacheConfig, Downstream, Freshness, OnError, Preset, Span};
+use super::{CacheConfig, Downstream, Freshness, OnError, Preset, Rows, Span};
 use crate::backend::QuerySpec;
 use crate::{Error, Part, Parts, Result};
 
@@ -163,6 +163,11 @@ impl Policy {
                 self.guard.as_ref().is_some_and(|guard| guard.cache == self.name),
                 "guard names the cache itself: name another cache",
             ),
+            (
+                self.is_guard && config.rows == Some(Rows::Many) && config.visible_column.is_none(),
+                "it is a guard, but with rows = \"many\" it can answer for someone who is not a member: \
+                 select the member's own row, or name a visible_column",
+            ),
         ];
         if let Some((_, fault)) = faults.iter().find(|(found, _)| *found) {
             return refuse(*fault);
@@ -217,6 +222,20 @@ impl Policy {
 
     pub(crate) fn decides_access(&self) -> bool {
         self.is_guard || self.config.visible_column.is_some()
+    }
+
+    /// The settings that decide what a key's value is.
+    pub(crate) fn defining(&self) -> Value {
+        let config = &self.config;
+        serde_json::json!([
+            config.query,
+            config.rows.unwrap_or_default(),
+            config.visible_column,
+            config.depends_on,
+            config.version_column,
+            config.version_query,
+            config.schema_version.unwrap_or_default(),
+        ])
     }
 
     pub(crate) fn is_shared(&self) -> bool {

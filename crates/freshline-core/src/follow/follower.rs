@@ -48,6 +48,8 @@ pub(crate) struct Status {
     pub(crate) polls: u64,
     pub(crate) changes: u64,
     pub(crate) resets: u64,
+    /// The polls in which a relation that the node knew had changed or gone.
+    pub(crate) schema_changes: u64,
 }
 
 impl Follower {

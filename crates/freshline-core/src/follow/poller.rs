@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::pace::{LONGEST_POLL, Pace};
 use super::{Follower, Reached};
-use crate::backend::{Change, NodeId, Poll};
+use crate::backend::{Change, NodeId, Poll, Relations};
 use crate::clock::Moment;
 use crate::deadline::{CALL, within};
-use crate::{Error, Result};
+use crate::{Error, Event, Result};
 
 const REGISTER_RETRY: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_micros(30);
@@ -61,6 +61,8 @@ struct Poller<'a> {
     /// A poll showed that the node's registration no longer stands.
     is_dropped: bool,
     register_after: Instant,
+    /// As the last applied poll gave them.
+    relations: Arc<Relations>,
 }
 
 impl Poller<'_> {
@@ -156,6 +158,11 @@ impl Poller<'_> {
                 poll.registered &=
                     from.as_ref().is_some_and(|from| from.position.epoch == poll.position.epoch);
                 self.is_dropped |= !poll.registered && follower.member().is_some();
+                // No entry depends on this tag. It has the effect of a gap in the log.
+                if poll.changes.iter().any(|change| change.tag.table_name() == Event::EVERYTHING) {
+                    poll.floor = Some(poll.position.clone());
+                    poll.changes.clear();
+                }
                 self.apply(&poll, sent);
                 self.pace.answered(took, poll.lease);
                 self.note(&poll, from.is_some());
@@ -203,7 +210,7 @@ impl Poller<'_> {
     }
 
     /// Tells operators.
-    fn note(&self, poll: &Poll, had_position: bool) {
+    fn note(&mut self, poll: &Poll, had_position: bool) {
         let mut status = self.follower.status.lock();
         if self.follower.failing.swap(false, Ordering::AcqRel) {
             tracing::info!("the change log answers again");
@@ -211,6 +218,12 @@ impl Poller<'_> {
         if poll.floor.is_some() && had_position {
             tracing::warn!("the change log restarted or has a gap, so every entry is void");
             status.resets += 1;
+        }
+        let before = std::mem::replace(&mut self.relations, poll.relations.clone());
+        if !Arc::ptr_eq(&before, &poll.relations)
+            && before.iter().any(|(name, fingerprint)| poll.relations.get(name) != Some(fingerprint))
+        {
+            status.schema_changes += 1;
         }
         if status.alarms != poll.alarms {
             poll.alarms.iter().for_each(|alarm| tracing::error!(alarm, "reads go to the source"));
@@ -227,9 +240,17 @@ impl Follower {
     pub(crate) async fn run(&self, interval: Duration, heard: mpsc::Sender<Heard>) {
         let now = Instant::now();
         let pace = Pace::new(interval, if self.log.watches_tables() { LONGEST_POLL } else { CALL }, now);
-        Poller { follower: self, heard, pace, taken: Moment::NEVER, is_dropped: false, register_after: now }
-            .run()
-            .await;
+        Poller {
+            follower: self,
+            heard,
+            pace,
+            taken: Moment::NEVER,
+            is_dropped: false,
+            register_after: now,
+            relations: Arc::default(),
+        }
+        .run()
+        .await;
     }
 
     fn send(&self, patience: Duration, now: Instant, is_extra: bool) -> impl Future<Output = Ended> {

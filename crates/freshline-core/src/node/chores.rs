@@ -14,6 +14,8 @@ use crate::follow::Heard;
 const PRUNE_EVERY: Duration = Duration::from_secs(5);
 const LONGEST_PRUNE: Duration = Duration::from_secs(120);
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
+const RETRY_REFUSED_EVERY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const QUESTIONS_AT_ONCE: usize = 4;
 
 impl Context {
@@ -31,6 +33,11 @@ impl Context {
         self.every(PRUNE_EVERY, |node| async move {
             if let Err(error) = within(LONGEST_PRUNE, "pruning", node.follower.log.prune()).await {
                 tracing::debug!(%error, "the log was not pruned");
+            }
+        });
+        self.every(RETRY_REFUSED_EVERY, |node| async move {
+            if let Err(error) = within(LONGEST_RETRY, "planning", node.retry_refused()).await {
+                tracing::debug!(%error, "the refused queries were not planned");
             }
         });
         self.every(SWEEP_EVERY, |node| async move {

@@ -7,54 +7,62 @@ use super::Context;
 use crate::backend::Query;
 use crate::{CacheConfig, Error, Policy, Result};
 
+/// A cache's query, or why the database refuses it for now.
+pub(crate) type Planned = Result<Arc<dyn Query>>;
+
 #[derive(Default)]
 pub(crate) struct Configured {
     pub(super) policies: BTreeMap<String, Policy>,
-    queries: BTreeMap<String, Arc<dyn Query>>,
+    queries: BTreeMap<String, Planned>,
 }
 
 impl Configured {
-    /// Queries that `before` has planned already are kept.
+    /// Plans the queries that `before` has no plan for. One that the database refuses is no error here, so that
+    /// it costs only its own cache.
     pub(super) async fn plan(
         node: &Context,
-        caches: &BTreeMap<String, CacheConfig>,
+        policies: BTreeMap<String, Policy>,
         before: &Self,
     ) -> Result<Self> {
-        let (policies, mut queries) = (Policy::all(caches)?, BTreeMap::new());
-        let (mut new, mut specs) = (Vec::new(), Vec::new());
+        let (mut queries, mut new, mut specs) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (name, policy) in &policies {
             let Some(spec) = policy.query_spec() else { continue };
-            match before.query(name) {
-                Ok((old, query)) if old.query_spec().as_ref() == Some(&spec) => {
-                    queries.insert(name.clone(), query);
+            match before.find_query(name) {
+                Some((old, Ok(query))) if old.query_spec().as_ref() == Some(&spec) => {
+                    queries.insert(name.clone(), Ok(query.clone()));
                 }
                 _ => {
-                    new.push((name, policy));
+                    new.push(policy);
                     specs.push(spec);
                 }
             }
         }
-        if let Some((_, first)) = new.first() {
+        if let Some(first) = new.first() {
             let missing = || Error::Config("query needs a database: add a [source] with its url".into());
             let source = node.source.as_ref().ok_or_else(|| first.blame(missing()))?;
-            for ((name, policy), query) in new.into_iter().zip(source.prepare_all(&specs).await?) {
-                queries.insert(name.clone(), query.map_err(|error| policy.blame(error))?);
+            for (policy, query) in new.into_iter().zip(source.prepare_all(&specs).await?) {
+                queries.insert(policy.name.clone(), query.map_err(|error| policy.blame(error)));
             }
         }
         Ok(Self { policies, queries })
     }
 
-    pub(crate) fn query(&self, name: &str) -> Result<(Policy, Arc<dyn Query>)> {
-        match (self.policies.get(name), self.queries.get(name)) {
-            (Some(policy), Some(query)) => Ok((policy.clone(), query.clone())),
-            (Some(policy), None) => {
-                Err(policy.blame(Error::Config("it has no query: open it with `cache`".into())))
-            }
-            (None, _) => {
+    /// Why each query that has no plan was refused.
+    pub(super) fn refusals(&self) -> Vec<String> {
+        self.queries.values().filter_map(|query| query.as_ref().err()).map(Error::to_string).collect()
+    }
+
+    pub(crate) fn find_query(&self, name: &str) -> Option<(&Policy, &Planned)> {
+        self.policies.get(name).zip(self.queries.get(name))
+    }
+
+    /// Why [`find_query`](Self::find_query) gave nothing.
+    pub(super) fn no_such_query(&self, name: &str) -> Error {
+        match self.policies.get(name) {
+            Some(policy) => policy.blame(Error::Config("it has no query: open it with `cache`".into())),
+            None => {
                 let known: Vec<_> = self.queries.keys().collect();
-                Err(Error::Config(format!(
-                    "no query cache is named {name:?}: the configuration has {known:?}"
-                )))
+                Error::Config(format!("no query cache is named {name:?}: the configuration has {known:?}"))
             }
         }
     }
@@ -71,5 +79,17 @@ impl Configured {
             }
             None => Ok(policy),
         }
+    }
+
+    /// Checks the guard of `policy`, which code may have named. `open` holds the policies of the open caches.
+    pub(super) fn check_guard(&self, policy: &Policy, open: &[Policy]) -> Result<()> {
+        let Some(guard) = &policy.guard else { return Ok(()) };
+        let configured = self.policies.get(&guard.cache);
+        if configured.is_some_and(|guard| guard.config.query.is_some() && !guard.is_guard) {
+            let fault =
+                "guard names a query cache, which must know that it is one: set guard in the configuration";
+            return Err(policy.blame(Error::Config(fault.into())));
+        }
+        policy.check_guard(open.iter().find(|open| open.name == guard.cache).or(configured))
     }
 }

@@ -17,7 +17,8 @@ impl Context {
         let counted = self.counts.lock().clone();
         let counts = (names.chain(EventOutcome::ALL.iter().map(|outcome| outcome.as_str())))
             .map(|name| (name, counted.get(name).copied().unwrap_or_default()))
-            .chain([("polls", status.polls), ("changes", status.changes), ("log-resets", status.resets)]);
+            .chain([("polls", status.polls), ("changes", status.changes), ("log-resets", status.resets)])
+            .chain([("schema-changes", status.schema_changes)]);
         NodeReport {
             id: self.id.to_string(),
             member: status.member.map(|member| member.to_string()),
@@ -28,7 +29,7 @@ impl Context {
             holds_lease: follower.holds_lease(),
             lease: status.lease,
             log_error: status.failure.map(|error| error.to_string()),
-            alarms: status.alarms,
+            alarms: [status.alarms, self.faults()].concat(),
             shared_up: self.shared.as_ref().map(|shared| shared.is_writable()),
             loads_running,
             loads_queued,

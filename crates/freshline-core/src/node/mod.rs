@@ -6,6 +6,8 @@ mod configured;
 mod fleet;
 mod gate;
 mod inspect;
+mod reload;
+mod revisions;
 mod shared_link;
 mod tasks;
 mod write;
@@ -13,15 +15,17 @@ mod write;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio_util::sync::DropGuard;
 
 use self::caches::Caches;
-pub(crate) use self::configured::Configured;
+pub(crate) use self::configured::{Configured, Planned};
 pub use self::fleet::Fleet;
 pub(crate) use self::fleet::Subject;
 use self::gate::Gate;
+pub(crate) use self::revisions::Revision;
 pub(crate) use self::shared_link::SharedLink;
 pub(crate) use self::tasks::Tasks;
 use crate::backend::{Log, MemoryLog, NodeId, Position, SharedTier, Source};
@@ -30,7 +34,7 @@ use crate::breaker::Breaker;
 use crate::clock::Moment;
 use crate::follow::{Follower, Settler};
 use crate::sync::Mutex;
-use crate::{CacheConfig, Clock, Error, Freshness, Result};
+use crate::{CacheConfig, Clock, Error, Freshness, Policy, Result};
 
 /// What a [`Node`] is made of. The default is one process with the memory log.
 #[doc(hidden)]
@@ -48,6 +52,8 @@ pub struct NodeOptions {
     pub caches: BTreeMap<String, CacheConfig>,
     /// False when there is a database whose writes the log does not see. `settle` and `token` are then errors.
     pub logs_writes: bool,
+    /// True when nothing would announce a change to a table, so that no cache may rely on the log for one.
+    pub refuses_tables: bool,
     /// The most loads that run at once. By default 32.
     pub max_loads: usize,
     /// How often the log is polled when no read asks. By default 100 ms, and at most a quarter of the lease.
@@ -67,6 +73,7 @@ impl Default for NodeOptions {
             namespace: "default".into(),
             caches: BTreeMap::new(),
             logs_writes: true,
+            refuses_tables: false,
             max_loads: 32,
             poll_interval: Duration::from_millis(100),
             audit_interval: Some(Duration::from_secs(60)),
@@ -82,6 +89,9 @@ pub(crate) struct Context {
     pub(crate) follower: Arc<Follower>,
     pub(crate) watches_tables: bool,
     pub(crate) audits: bool,
+    pub(crate) refuses_tables: bool,
+    /// Whether more than one cache is configured or open.
+    pub(crate) has_several_caches: AtomicBool,
     pub(crate) source: Option<Arc<dyn Source>>,
     pub(crate) shared: Option<SharedLink>,
     pub(crate) replica_breaker: Breaker,
@@ -121,7 +131,7 @@ impl Node {
     /// Checks the caches, plans their queries, and reads the log for the first time.
     ///
     /// A database that does not answer is an error. A log with no database behind it may come up later:
-    /// until then reads go to their loaders.
+    /// until then reads go to their loaders. A cache that the database refuses is an alarm, and no error.
     #[doc(hidden)]
     pub async fn start(options: NodeOptions) -> Result<Self> {
         let NodeOptions { log, clock, max_loads, poll_interval, .. } = options;
@@ -139,6 +149,8 @@ impl Node {
             namespace: options.namespace,
             watches_tables: log.watches_tables(),
             audits: options.audit_interval.is_some(),
+            refuses_tables: options.refuses_tables,
+            has_several_caches: AtomicBool::new(false),
             source: options.source,
             shared: options.shared.map(|tier| SharedLink::new(tier, clock.clone(), tasks.clone())),
             replica_breaker: Breaker::new(3),
@@ -156,11 +168,12 @@ impl Node {
         });
         let node = Self { _stop: Arc::new(context.tasks.stop_on_drop()), context: context.clone() };
 
-        let configured = Arc::new(Configured::plan(&context, &options.caches, &Configured::default()).await?);
-        context.caches.lock().configured = configured.clone();
-        if configured.policies.values().any(|policy| policy.freshness != Freshness::Strict) {
+        let policies = Policy::all(&options.caches)?;
+        if policies.values().any(|policy| policy.freshness != Freshness::Strict) {
             context.follower.want_lease();
         }
+        let configured = Configured::plan(&context, policies, &Configured::default()).await?;
+        context.caches.lock().adopt(&context, configured)?;
         context.start_chores(poll_interval.min(Duration::from_secs(3600)), options.audit_interval);
         let started = match context.follower.barrier(context.started).await {
             Err(Error::Unavailable(_)) if !context.watches_tables => Ok(()),
@@ -170,12 +183,11 @@ impl Node {
             // It registers before this poll. If that fails, bounded reads take barriers.
             context.follower.catch_up().await.ok();
         }
-        let check =
-            |()| configured.policies.values().try_for_each(|policy| context.check_dependencies(policy));
-        if let Err(error) = started.and_then(check) {
+        if let Err(error) = started {
             node.shutdown().await;
             return Err(error);
         }
+        context.log_faults();
         Ok(node)
     }
 

@@ -31,6 +31,10 @@ impl Tasks {
         }));
     }
 
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
     pub(crate) fn stop_on_drop(&self) -> DropGuard {
         self.stop.clone().drop_guard()
     }

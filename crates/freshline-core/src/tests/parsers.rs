@@ -146,7 +146,7 @@ proptest! {
             let token = frugally(|| Token::from(text));
             prop_assert_eq!(Token::from(token.to_string()), token);
         }
-        frugally(|| envelope::decode::<Value>(&[&[1], &bytes[..]].concat()));
+        frugally(|| envelope::decode::<Value>(&[&[2], &bytes[..]].concat()));
     }
 }
 
@@ -177,5 +177,5 @@ fn deep_nesting_does_not_overflow_the_stack() {
     // A map with one unknown field, which holds lists within lists.
     let nested = [&b"\x81\xa1x"[..], &[0x91; 20_000]].concat();
     assert_eq!(Token::from(URL_SAFE_NO_PAD.encode(&nested)), Token(None));
-    assert!(envelope::decode::<Value>(&[&[1], &nested[..]].concat()).is_none());
+    assert!(envelope::decode::<Value>(&[&[2], &nested[..]].concat()).is_none());
 }

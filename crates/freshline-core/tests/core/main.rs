@@ -12,6 +12,7 @@ mod nested;
 mod overlap;
 mod policy;
 mod protection;
+mod reloads;
 mod second_hand;
 mod settle;
 mod source;

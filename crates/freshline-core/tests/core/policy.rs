@@ -119,7 +119,7 @@ async fn a_reload_shrinks_memory_and_retires_a_cache_that_only_the_configuration
     kept.warm(&Vec::from_iter(0..1000)).await.unwrap();
     gone.get(&1).await.unwrap();
     node.reload(&options(json!({"kept": {"ttl": "1m", "max_memory": "32KiB"}})).caches).await.unwrap();
-    assert!((1..=32 << 10).contains(&node.report().caches[1].bytes));
+    assert!((1..=32 << 10).contains(&node.report().caches[0].bytes));
     assert!(gone.get(&1).await.is_err());
 }
 

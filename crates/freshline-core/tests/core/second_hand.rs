@@ -142,7 +142,7 @@ async fn a_truncated_entry_or_another_keys_is_a_counted_miss() {
     let mut entries = model.tier.entries();
     entries.sort();
     let [(key, own, _), (_, other, _)] = &entries[..] else { panic!("{entries:?}") };
-    for bytes in [own.slice(..own.len() - 1), other.clone(), "\x02another format".into()] {
+    for bytes in [own.slice(..own.len() - 1), other.clone(), "\x01another format".into()] {
         model.tier.overwrite(key, bytes);
         let member = Member::join(&model, Strict).await;
         assert_eq!(member.read().await, (1, MissBuilt, Tier::Source));

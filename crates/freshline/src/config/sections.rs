@@ -113,6 +113,8 @@ pub struct ServerConfig {
     pub max_connections: Option<usize>,
     /// The largest body or command. By default 8 MiB.
     pub max_request: Option<Size>,
+    /// The memory that all requests and answers in flight may hold together. By default 256 MiB.
+    pub max_in_flight: Option<Size>,
     /// The longest that a client may take to send a request, or stall while taking an answer. By default 30 s.
     pub client_timeout: Option<Span>,
     /// How long the server keeps accepting after SIGTERM, while readiness fails. By default 1 s.
@@ -130,6 +132,7 @@ impl Default for ServerConfig {
             tls: None,
             max_connections: None,
             max_request: None,
+            max_in_flight: None,
             client_timeout: None,
             drain_delay: None,
         }

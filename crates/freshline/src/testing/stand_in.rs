@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Bound, Columns, Dependency, Query, QuerySpec, Row, Source};
+use freshline_core::backend::{Bound, Columns, Dependency, Query, QuerySpec, Row, Source, is_visible};
 use freshline_core::{Error, Parts, Result, Rows, Tag, Template, Version};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -34,20 +34,22 @@ impl StandIn {
         Self { world, spec: QuerySpec::default() }
     }
 
-    fn is_visible(&self, row: &Value) -> bool {
-        self.spec.visible_column.as_ref().is_none_or(|column| row[column] == true || row[column] == 1)
+    fn shows(&self, row: &Value) -> Result<bool> {
+        self.spec.visible_column.as_ref().map_or(Ok(true), |column| is_visible(row.get(column)))
     }
 
-    fn answer(&self, stored: Option<&Value>) -> Row {
+    fn answer(&self, stored: Option<&Value>) -> Result<Row> {
         if self.spec.rows == Rows::Many {
             let rows = stored
                 .map_or(&[][..], |list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
-            return Row::Found(rows.iter().filter(|row| self.is_visible(row)).cloned().collect(), None);
+            let shown =
+                rows.iter().filter_map(|row| self.shows(row).map(|is| is.then(|| row.clone())).transpose());
+            return Ok(Row::Found(shown.collect::<Result<Value>>()?, None));
         }
-        let Some(row) = stored else { return Row::Absent };
+        let Some(row) = stored else { return Ok(Row::Absent) };
         let version =
             self.spec.version_column.as_ref().and_then(|column| row[column].as_i64()).map(Version::from);
-        if self.is_visible(row) { Row::Found(row.clone(), version) } else { Row::Hidden(version) }
+        Ok(if self.shows(row)? { Row::Found(row.clone(), version) } else { Row::Hidden(version) })
     }
 }
 
@@ -84,7 +86,7 @@ impl Query for StandIn {
             return Err(Error::Unavailable("the test has taken the database down".into()));
         }
         *world.loads.entry(cache.clone()).or_default() += keys.len();
-        Ok(keys.iter().map(|key| Ok(self.answer(world.rows.get(&(cache.clone(), key.clone()))))).collect())
+        Ok(keys.iter().map(|key| self.answer(world.rows.get(&(cache.clone(), key.clone())))).collect())
     }
 
     fn has_probe(&self) -> bool {

@@ -15,6 +15,7 @@ async fn start() -> TestNode {
         rates = { query = "SELECT 1", ttl = "1m", freshness = "ttl", jitter = 0.0 }
         member = { query = "SELECT 1", ttl = "1m" }
         draft = { query = "SELECT 1", ttl = "5m", guard = "member($1, $viewer)" }
+        listed = { query = "SELECT 1", ttl = "5m", guard = "list($viewer)" }
         total = { ttl = "1h" }
     "#;
     TestNode::start(Config::parse(config).unwrap()).await.unwrap()
@@ -85,4 +86,20 @@ async fn the_test_can_take_the_database_down() {
     test.fail_loads(false);
     test.advance(Duration::from_secs(60));
     assert_eq!(notes.get(&7).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_list_says_yes_as_a_guard_only_with_a_visible_row_and_is_still_a_list_when_read() {
+    let test = start().await;
+    let (lists, listed) =
+        (test.query::<i64, Vec<Value>>("list").unwrap(), test.query::<(), u8>("listed").unwrap());
+    test.set("listed", &(), 1).await.unwrap();
+    test.set("list", &1, json!([{"public": true}])).await.unwrap();
+    test.set("list", &2, json!([{"public": false}])).await.unwrap();
+    for (viewer, shown) in [(1, Some(1)), (2, None), (3, None)] {
+        assert_eq!(listed.read(&()).viewer(viewer).await.unwrap().into_value(), shown);
+    }
+    assert_eq!(lists.get(&3).await.unwrap(), Some(vec![]));
+    let any_list = "caches.a = { query = 'x', rows = 'many', ttl = '1m' }\ncaches.b = { guard = 'a($viewer)', ttl = '1m' }";
+    refused(Config::parse(any_list), &["not a member"]);
 }
