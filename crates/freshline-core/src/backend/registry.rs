@@ -44,6 +44,12 @@ pub trait Registry: Send + Sync {
     /// Reads the position and every row in one snapshot.
     async fn roll(&self) -> Result<Roll>;
 
+    /// The roll with which a settle begins. A node that has reached its position knows all that the commits before
+    /// this call did, also to the schema.
+    async fn begin_settle(&self) -> Result<Roll> {
+        self.roll().await
+    }
+
     /// Sends a line of under 200 ASCII characters to every node that listens, this one included.
     /// It may be lost, repeated or late.
     async fn signal(&self, text: &str) -> Result<()>;

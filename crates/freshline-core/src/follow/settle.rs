@@ -137,7 +137,7 @@ impl Settler {
                 .unwrap_or_default());
         };
         let began = Instant::now();
-        let roll = within(CALL, "reading the registry", registry.roll()).await?;
+        let roll = within(CALL, "reading the registry", registry.begin_settle()).await?;
         let (rolled, wait) = (Instant::now(), outlast(roll.lease));
         self.open(&roll, began + wait, rolled + wait);
         let members = roll.members.len() as u32;
