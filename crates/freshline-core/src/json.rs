@@ -1,7 +1,12 @@
+//! JSON that is kept and passed on as text.
+
+use std::borrow::Cow;
+
 use bytes::Bytes;
-use serde::de::{Deserializer, Error as _, IgnoredAny};
+use serde::de::{Deserializer, Error as _, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
@@ -33,7 +38,7 @@ impl Json {
         let refuse = |cause: &dyn std::fmt::Display| Error::Input(format!("the value must be JSON: {cause}"));
         let text = std::str::from_utf8(text).map_err(|cause| refuse(&cause))?;
         serde_json::from_str::<IgnoredAny>(text).map_err(|cause| refuse(&cause))?;
-        Ok(Self::new(text.into()))
+        Ok(Self::new(Bytes::copy_from_slice(text.as_bytes())))
     }
 
     /// Writes a value out. Integers beyond ±2^53 become strings.
@@ -42,15 +47,29 @@ impl Json {
     /// # use freshline_core::Json;
     /// assert_eq!(Json::from_value(serde_json::json!([1, 2])).bytes(), "[1,2]");
     /// ```
-    pub fn from_value(mut value: Value) -> Self {
-        quote_large_integers(&mut value);
-        Self::new(value.to_string().into_bytes())
+    pub fn from_value(value: Value) -> Self {
+        Self::from_text(value.to_string().into())
     }
 
-    fn new(text: Vec<u8>) -> Self {
+    /// Takes JSON text. Integers beyond ±2^53 become strings, and the text is only copied if it has one.
+    pub(crate) fn from_text(text: Bytes) -> Self {
+        let tokens = || json_tokens(str::from_utf8(&text).unwrap_or_default());
+        let large = tokens().filter(|token| is_large_integer(token)).count();
+        if large == 0 {
+            return Self::new(text);
+        }
+        let mut quoted = String::with_capacity(text.len() + 2 * large);
+        for token in tokens() {
+            let mark = if is_large_integer(token) { "\"" } else { "" };
+            quoted.extend([mark, token, mark]);
+        }
+        Self::new(quoted.into())
+    }
+
+    fn new(bytes: Bytes) -> Self {
         let mut digest = [0; 16];
-        digest.copy_from_slice(&Sha256::digest(&text)[..16]);
-        Self { bytes: text.into_boxed_slice().into(), digest }
+        digest.copy_from_slice(&Sha256::digest(&bytes)[..16]);
+        Self { bytes, digest }
     }
 
     /// The text.
@@ -76,17 +95,34 @@ impl Json {
     }
 }
 
-fn is_large(number: &serde_json::Number) -> bool {
-    number.as_i64().map(i64::unsigned_abs).or(number.as_u64()).is_some_and(|size| size > EXACT)
+fn is_large_integer(token: &str) -> bool {
+    let digits = token.strip_prefix('-').unwrap_or(token);
+    digits.len() > 15
+        && digits.bytes().all(|byte| byte.is_ascii_digit())
+        && !digits.parse::<u64>().is_ok_and(|size| size <= EXACT)
 }
 
-fn quote_large_integers(value: &mut Value) {
-    match value {
-        Value::Number(number) if is_large(number) => *value = Value::String(number.to_string()),
-        Value::Array(items) => items.iter_mut().for_each(quote_large_integers),
-        Value::Object(fields) => fields.values_mut().for_each(quote_large_integers),
-        _ => {}
-    }
+/// Splits JSON text into strings, numbers and single other characters, without building a value.
+#[doc(hidden)]
+pub fn json_tokens(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let (mut rest, mut is_escaped) = (text.bytes().skip(1), false);
+        let length = match text.chars().next()? {
+            '"' => {
+                let is_last = |byte| {
+                    let is_last = byte == b'"' && !is_escaped;
+                    is_escaped = byte == b'\\' && !is_escaped;
+                    is_last
+                };
+                rest.position(is_last).map(|last| last + 2)
+            }
+            '-' | '0'..='9' => rest.position(|byte| !b"0123456789+-.eE".contains(&byte)).map(|next| next + 1),
+            other => Some(other.len_utf8()),
+        };
+        let token;
+        (token, text) = text.split_at(length.unwrap_or(text.len()));
+        Some(token)
+    })
 }
 
 /// As a string that holds the text.
@@ -99,5 +135,32 @@ impl Serialize for Json {
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         Self::parse(String::deserialize(from)?.as_bytes()).map_err(D::Error::custom)
+    }
+}
+
+/// A JSON object's members in order, with their values not yet parsed.
+#[doc(hidden)]
+pub struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        #[derive(Deserialize)]
+        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+        while let Some((Name(name), value)) = map.next_entry()? {
+            self.0.push((name, value));
+        }
+        Ok(self)
     }
 }

@@ -37,7 +37,7 @@ pub use config::{CacheConfig, Downstream, Freshness, OnError, Preset, Rows, Size
 pub use config::{Policy, Rate, RequestConfig, Staleness, SubscriberConfig};
 pub use error::{BoxError, Error, Result};
 pub use event::Event;
-pub use json::Json;
+pub use json::{Json, Members, json_tokens};
 pub use key::{Key, Part, Parts};
 pub use node::{Fleet, Node, NodeOptions};
 pub use outcome::{EventOutcome, Outcome, Read, Reason, Tier};

@@ -13,10 +13,12 @@ pub const KEY_PARTS: usize = 32;
 pub const TAG_BYTES: usize = 64 * 1024;
 /// The bytes of one token, as text.
 pub const TOKEN_BYTES: usize = 32 * 1024;
-/// The bytes of one stored value. A larger one is returned, but not stored.
+/// The bytes of one stored value. A query refuses a larger answer. A loader's is returned, but not stored.
 pub const VALUE_BYTES: usize = 32 * 1024 * 1024;
 /// The keys that go to the source or the shared tier in one call. Longer batches are split.
 pub const BATCH_KEYS: usize = 1000;
+/// The bytes of a query's answers to one such call. The keys past it are refused.
+pub const BATCH_BYTES: usize = 256 * 1024 * 1024;
 /// The dependencies of one entry. Past it, the entry depends on their whole tables.
 pub const DEPENDENCIES: usize = 10_000;
 /// How deeply loaders may read other caches.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use freshline_core::backend::Columns;
 use freshline_core::{Error, Result};
-use serde::Deserialize;
 
 use crate::name::{Dialect, suggest};
 use crate::spelling::Spelling;
@@ -17,13 +16,6 @@ pub(crate) struct Catalog {
     pub(crate) search_path: Vec<String>,
     /// By [tag name](Dialect::tag_name).
     pub(crate) relations: BTreeMap<String, Relation>,
-    /// By bare name, with the worst status among all overloads in all schemas.
-    pub(crate) functions: BTreeMap<String, Purity>,
-    /// The symbols of operators that have a [`Purity::User`] function behind them.
-    pub(crate) user_operators: BTreeSet<String>,
-    pub(crate) user_casts: Vec<UserCast>,
-    /// The names of the functions that give a row for no rows.
-    pub(crate) aggregates: BTreeSet<String>,
     /// By bare name, a number that changes when a function of that name is created, replaced or dropped.
     pub(crate) function_revisions: BTreeMap<String, i64>,
     /// The same for all operators and casts that are not built in.
@@ -36,34 +28,6 @@ pub(crate) struct Code {
     /// By bare name.
     pub(crate) functions: BTreeSet<String>,
     pub(crate) revision: i64,
-}
-
-/// A cast that has a [`Purity::User`] function behind it.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-pub(crate) struct UserCast {
-    /// `from mood to text`.
-    pub(crate) name: String,
-    /// The type that it takes, and each domain, array and row type that holds that.
-    pub(crate) sources: Vec<String>,
-    /// The same for the type that it gives.
-    pub(crate) targets: Vec<String>,
-    /// The source is not built in.
-    pub(crate) own_source: bool,
-    /// The target is not built in.
-    pub(crate) own_target: bool,
-    /// A SELECT can apply it without naming it.
-    pub(crate) automatic: bool,
-}
-
-/// Whether a function's result follows from its arguments. Later ones are worse.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Purity {
-    /// Built in, or compiled into an extension, and immutable.
-    Immutable,
-    /// The same, but stable or volatile. The analysis allows the few that only read pinned settings.
-    Changing,
-    /// Written by a user: it may read any table, whatever it is declared to be.
-    User,
 }
 
 /// A table, a view, or anything else that can stand in FROM.
@@ -96,8 +60,7 @@ pub(crate) enum Kind {
     #[default]
     Table,
     Partitioned,
-    /// With its SELECT or its whole CREATE VIEW, whose names resolve by the catalog's search path.
-    View(String),
+    View,
     /// It cannot carry a trigger. The text says what it is: "a materialized view", "a system table".
     Uncovered(&'static str),
 }
@@ -148,10 +111,6 @@ impl Catalog {
             dialect,
             search_path,
             relations: BTreeMap::new(),
-            functions: BTreeMap::new(),
-            user_operators: BTreeSet::new(),
-            user_casts: Vec::new(),
-            aggregates: BTreeSet::new(),
             function_revisions: BTreeMap::new(),
             operator_revision: 0,
         }

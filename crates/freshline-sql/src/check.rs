@@ -160,7 +160,7 @@ fn report_query(plan: Plan) -> (CacheReport, Watches) {
     let dependencies = plan.reads.iter().map(|read| DependencyReport {
         template: read.template(),
         whole_table: read.by.as_ref().err().cloned(),
-        columns: read.names.as_ref().map(|names| names.iter().cloned().collect()),
+        columns: read.names.names().map(|names| names.iter().cloned().collect()),
     });
     let spares = plan.watches.values().any(|watch| watch.version.is_some());
     let version = match (&plan.probe, &plan.version_column) {
@@ -170,7 +170,7 @@ fn report_query(plan: Plan) -> (CacheReport, Watches) {
         (_, Some(column)) => Some(format!("column {column}, which is only reported")),
         (_, None) => None,
     };
-    let mut warnings = Vec::new();
+    let mut warnings = plan.warnings.clone();
     if plan.version_column.is_some() && !spares && !plan.watches.is_empty() {
         warnings.push(
             "version_column spares no entry here: that takes one row of one table, selected by a unique \

@@ -15,17 +15,16 @@ use crate::{Check, Dialect, Settings, Setup, Table, TableWatch, table, watch};
 
 /// Connects to the database that `settings` names. Nothing needs to be installed yet.
 pub async fn connect(settings: &Settings) -> Result<Database> {
-    let scheme = settings.url.trim_start().split(':').next().unwrap_or_default().to_ascii_lowercase();
-    let backend: Result<Arc<dyn Backend>> = match scheme.as_str() {
+    let backend: Result<Arc<dyn Backend>> = match crate::source_url::dialect(&settings.url) {
         #[cfg(feature = "postgres")]
-        "postgres" | "postgresql" => crate::postgres::connect(settings).await,
+        Some(Dialect::Postgres) => crate::postgres::connect(settings).await,
         #[cfg(not(feature = "postgres"))]
-        "postgres" | "postgresql" => Err(not_built("postgres")),
+        Some(Dialect::Postgres) => Err(not_built("postgres")),
         #[cfg(feature = "sqlite")]
-        "sqlite" => crate::sqlite::connect(settings).await,
+        Some(Dialect::Sqlite) => crate::sqlite::connect(settings).await,
         #[cfg(not(feature = "sqlite"))]
-        "sqlite" => Err(not_built("sqlite")),
-        _ => Err(Error::Config("the source's url must start with postgres:// or sqlite:".into())),
+        Some(Dialect::Sqlite) => Err(not_built("sqlite")),
+        None => Err(Error::Config("the source's url must start with postgres:// or sqlite:".into())),
     };
     Ok(Database { backend: backend?, log: settings.log })
 }

@@ -72,7 +72,10 @@ impl Table {
             parameters.iter().map(|parts| Ok(query.bind(parts)?.key)).collect::<Result<_>>()?;
         let values = |row: &Value| row.as_object().into_iter().flat_map(Map::values).cloned().collect();
         let rows = |answer: Result<Row>| match answer? {
-            Row::Found(Value::Array(rows), _) => Ok(rows.iter().map(values).collect()),
+            Row::Found(text, _) => {
+                let rows: Vec<Value> = serde_json::from_slice(&text).map_err(Error::load)?;
+                Ok(rows.iter().map(values).collect())
+            }
             _ => Ok(Vec::new()),
         };
         query.load(&bound).await?.into_iter().map(rows).collect()

@@ -13,14 +13,18 @@ mod backend;
 mod catalog;
 mod check;
 mod database;
+mod description;
 mod json;
 mod keyed;
 mod name;
 mod plan;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod rows;
 mod schema;
 mod settings;
+mod shape;
+mod source_url;
 mod spelling;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -45,4 +49,5 @@ pub use crate::{
     database::{Sql, connect},
     name::quote,
     settings::{Computed, Settings, Setup, TableWatch},
+    source_url::anchor_url,
 };

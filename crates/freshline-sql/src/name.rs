@@ -44,6 +44,14 @@ pub(crate) fn literal(text: &str) -> String {
 }
 
 impl Dialect {
+    /// The third-party parser's idea of this dialect.
+    pub(crate) fn grammar(self) -> &'static dyn sqlparser::dialect::Dialect {
+        match self {
+            Self::Postgres => &sqlparser::dialect::PostgreSqlDialect {},
+            Self::Sqlite => &sqlparser::dialect::SQLiteDialect {},
+        }
+    }
+
     /// One identifier as people type it, and as tags spell it: quoted only if it would not survive bare.
     pub(crate) fn spell(self, identifier: &str) -> String {
         let letter =

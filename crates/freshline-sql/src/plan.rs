@@ -1,16 +1,18 @@
 //! A query, checked against a catalog: what to run, how to read its keys and rows, and what it depends on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use freshline_core::backend::{Bound, Columns, Dependency, QuerySpec, Row};
+use freshline_core::backend::{Bound, Columns, Dependency, QuerySpec};
 use freshline_core::{Error, Part, Parts, Result, Rows, Tag, TagId, Template, Version};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::analysis::{self, Analysis, Occurrence};
+use crate::analysis::{self, Analysis, Occurrence, Term};
 use crate::catalog::{Catalog, Code};
+use crate::description::{ColumnSet, Description, Descriptions, Parameter, TimesFromText};
 use crate::name::{Dialect, quote, suggest};
-use crate::schema::{Description, Descriptions, Parameter, Schema};
-use crate::spelling::Spelling;
+use crate::schema::Schema;
+use crate::shape::Shape;
+use crate::spelling::{Spelling, names_the_present};
 use crate::statement::Statement;
 use crate::watch::{Watches, is_counter};
 use crate::{Field, json};
@@ -25,8 +27,8 @@ pub(crate) struct Parsed {
 
 impl Parsed {
     pub(crate) fn new(dialect: Dialect, spec: &QuerySpec) -> Result<Self> {
-        let query = Statement::parse(dialect, &spec.sql)?;
-        let version_query = spec.version_query.as_ref().map(|sql| Statement::parse(dialect, sql));
+        let query = Statement::new(dialect, &spec.sql)?;
+        let version_query = spec.version_query.as_ref().map(|sql| Statement::new(dialect, sql));
         let version_query = version_query.transpose().map_err(|error| error.at("version_query"))?;
         Ok(Self { spec: spec.clone(), query, version_query })
     }
@@ -54,8 +56,9 @@ pub(crate) struct Plan {
     pub(crate) parameters: Vec<Parameter>,
     /// The result's columns, with distinct names.
     pub(crate) columns: Vec<Field>,
+    /// How to write each of them as JSON, by its name.
+    pub(crate) shapes: BTreeMap<String, Shape>,
     pub(crate) rows: Rows,
-    is_guard: bool,
     pub(crate) probe: Option<Probe>,
     /// As in `columns`.
     pub(crate) version_column: Option<String>,
@@ -71,6 +74,13 @@ pub(crate) struct Plan {
     pub(crate) versioned: bool,
     /// What it runs, if the log proves entries.
     pub(crate) code: Option<Code>,
+    /// See [`Description::revision`]. It covers the `version_query` too.
+    pub(crate) revision: u64,
+    /// Whether an answer must follow from the rows alone, so that it may not read the clock.
+    pub(crate) must_follow_rows: bool,
+    times_from_text: TimesFromText,
+    /// What `check` should say of it.
+    pub(crate) warnings: Vec<String>,
 }
 
 /// A statement whose one column is a key's version.
@@ -91,8 +101,7 @@ pub(crate) struct Read {
     id: TagId,
     /// The rows, or why it is the whole relation.
     pub(crate) by: Result<By, String>,
-    /// `None` is all of them.
-    pub(crate) names: Option<BTreeSet<String>>,
+    pub(crate) names: ColumnSet,
     columns: Columns,
 }
 
@@ -117,16 +126,19 @@ impl Read {
 impl Plan {
     pub(crate) fn new(parsed: &Parsed, schema: &Schema, described: &Descriptions, log: bool) -> Result<Self> {
         let (Parsed { spec, query, version_query }, catalog) = (parsed, &schema.catalog);
-        let describe = |statement: &Statement, follow| {
-            // The analysis comes first, since its messages name the fix.
-            let analysis = analysis::analyse(statement, catalog, follow)?;
-            match described.get(&statement.text) {
-                Some(Ok(description)) => Ok((analysis, description)),
-                Some(Err(cause)) => Err(analysis.explain(cause)),
-                None => Err(Error::Unavailable("the database did not describe the query".into())),
-            }
+        let describe = |statement: &Statement| match described.get(&statement.text) {
+            Some(Ok(description)) => Ok((analysis::analyse(statement, description, catalog)?, description)),
+            Some(Err(refusal)) => Err(analysis::explain(refusal, statement, catalog)),
+            None => Err(Error::Unavailable("the database did not describe the query".into())),
         };
-        let (analysis, description) = describe(query, !spec.ttl_only && version_query.is_none())?;
+        let (analysis, description) = describe(query)?;
+        let must_follow_rows = !spec.ttl_only && version_query.is_none();
+        if let Some(obstacle) = analysis.obstacle.as_ref().filter(|_| must_follow_rows) {
+            return Err(obstacle.clone());
+        }
+        if let Some(unknown) = description.unresolved.as_ref().filter(|_| must_follow_rows && log) {
+            return Err(unknown.clone());
+        }
         let mut names = BTreeSet::new();
         if let Some(twice) = description.columns.iter().find(|column| !names.insert(&column.name)) {
             let name = &twice.name;
@@ -137,10 +149,10 @@ impl Plan {
         };
         let mut plan = Self {
             sql: query.text.clone(),
-            parameters: analysis.parameters(description),
+            parameters: analysis.parameters.clone(),
             columns: description.columns.clone(),
+            shapes: description.shapes.clone(),
             rows: spec.rows,
-            is_guard: spec.is_guard,
             probe: None,
             version_column: find("version_column", &spec.version_column)?,
             visible_column: find("visible_column", &spec.visible_column)?,
@@ -149,7 +161,18 @@ impl Plan {
             gaps: Vec::new(),
             versioned: false,
             code: None,
+            revision: description.revision,
+            must_follow_rows,
+            times_from_text: if must_follow_rows { description.times_from_text } else { TimesFromText::None },
+            warnings: Vec::new(),
         };
+        if plan.times_from_text == TimesFromText::Column {
+            plan.warnings.push(
+                "it casts a column's text to a time, which reads the clock if a row holds 'now' or 'today', so \
+                 every read goes to the database: convert with to_timestamp() or to_date() in place of the cast"
+                    .into(),
+            );
+        }
         if spec.is_guard && plan.visible_column.is_none() {
             let many = (spec.rows == Rows::Many).then_some("rows = \"many\"");
             if let Some(cause) = many.or(analysis.answers_anyone) {
@@ -163,22 +186,27 @@ impl Plan {
         let own_version = plan.version_column.as_ref().filter(|_| spec.rows == Rows::One).and_then(position);
         let own_version = own_version.and_then(|index| analysis.plain_columns.get(index)?.as_deref());
         if let Some(statement) = version_query {
-            let (analysis, description) = describe(statement, false).map_err(|it| it.at("version_query"))?;
-            if description.columns.len() != 1 || statement.parameters > query.parameters {
+            let (analysis, description) = describe(statement).map_err(|it| it.at("version_query"))?;
+            if description.columns.len() != 1 || analysis.parameters.len() > plan.parameters.len() {
                 return Err(Error::Config(
                     "version_query must select one column, and use no parameter that the query lacks".into(),
                 ));
             }
-            let parameters = analysis.parameters(description);
+            let parameters = analysis.parameters;
+            plan.revision = plan.revision.wrapping_add(description.revision);
             plan.probe = Some(Probe { sql: statement.text.clone(), parameters, separate: true });
         } else if !log && !spec.ttl_only {
-            plan.probe = Some(plan.probe_by_column(own_version.is_some())?);
+            let by_column = plan.probe_by_column(own_version.is_some())?;
+            // If the database did not say what the query calls, a computed column may read the clock.
+            let is_known =
+                description.unresolved.is_none() || analysis.plain_columns.iter().all(Option::is_some);
+            plan.probe = Some(if is_known { by_column } else { plan.probe_by_digest() });
         }
         let followed = log && !spec.ttl_only && plan.probe.is_none();
         plan.depend(&analysis, catalog, followed);
         if followed {
             plan.cover(&analysis, own_version, schema);
-            plan.code = Some(catalog.code(analysis.functions));
+            plan.code = Some(catalog.code(description.functions.clone()));
         }
         Ok(plan)
     }
@@ -191,36 +219,42 @@ impl Plan {
                     .into(),
             ));
         };
-        let sql = format!("SELECT {} FROM ({}) AS probed", quote(column), self.sql);
+        let sql = format!("SELECT {} FROM ({}\n) AS probed", quote(column), self.sql);
         Ok(Probe { sql, parameters: self.parameters.clone(), separate: false })
+    }
+
+    /// A probe that gives a hash of the whole row, which is right whatever the query calls.
+    fn probe_by_digest(&self) -> Probe {
+        let sql =
+            format!("SELECT pg_catalog.md5(ROW(probed.*)::pg_catalog.text) FROM ({}\n) AS probed", self.sql);
+        Probe { sql, parameters: self.parameters.clone(), separate: true }
     }
 
     /// Turns occurrences into reads, and into watches if the log is `followed`.
     fn depend(&mut self, analysis: &Analysis<'_>, catalog: &Catalog, followed: bool) {
         for occurrence in &analysis.occurrences {
-            let Occurrence { table, relation, .. } = *occurrence;
-            let term = occurrence.best_term(&self.parameters, catalog.dialect);
-            let names = occurrence.columns.clone();
+            let Occurrence { table, relation, columns: names, term } = occurrence;
             if followed {
-                let watch = self.watches.entry(table.to_owned()).or_default();
-                watch.every_column |= names.is_none();
-                watch.columns.extend(names.iter().flatten().cloned());
-                term.iter().for_each(|(column, _)| watch.tag_by(column));
+                let watch = self.watches.entry((*table).to_owned()).or_default();
+                watch.every_column |= *names == ColumnSet::All;
+                watch.columns.extend(names.names().into_iter().flatten().cloned());
+                term.iter().for_each(|term| watch.tag_by(term.column));
             }
-            let by = term.map(|(column, part)| By {
+            let by = term.clone().map(|Term { column, part }| By {
                 column: catalog.dialect.spell(&column.name),
                 spelling: column.spelling,
                 part,
             });
-            let columns = names.as_ref().map_or(Columns::DATA, |names| relation.bits(names));
-            let same = |read: &&mut Read| read.table == table && read.by.as_ref().ok() == by.as_ref().ok();
+            let columns = names.names().map_or(Columns::DATA, |names| relation.bits(names));
+            let same = |read: &&mut Read| read.table == *table && read.by.as_ref().ok() == by.as_ref().ok();
             match self.reads.iter_mut().find(same) {
                 Some(read) => {
                     read.columns = read.columns | columns;
-                    read.names = read.names.take().zip(names).map(|(a, b)| &a | &b);
+                    read.names.add(names);
                 }
                 None => {
-                    self.reads.push(Read { table: table.into(), id: TagId::table(table), by, names, columns })
+                    let (id, names) = (TagId::table(table), names.clone());
+                    self.reads.push(Read { table: (*table).to_owned(), id, by, names, columns });
                 }
             }
         }
@@ -228,7 +262,7 @@ impl Plan {
             table: view.to_owned(),
             id: TagId::table(view),
             by: Err("it is a view, whose definition is followed".into()),
-            names: None,
+            names: ColumnSet::All,
             columns: Columns::DATA,
         }));
     }
@@ -268,43 +302,12 @@ impl Plan {
         };
         let versioned = self.versioned && dependency(&self.reads[0]).tag != self.reads[0].id;
         let dependencies = self.reads.iter().map(dependency).collect();
-        Ok(Bound { key, dependencies, versioned, covered: self.gaps.is_empty() })
-    }
-
-    /// Makes one key's answer from its rows. `probed` is what a [separate](Probe::separate) probe gave.
-    pub(crate) fn row(&self, mut rows: Vec<Map<String, Value>>, probed: Option<Version>) -> Result<Row> {
-        let is_visible =
-            |row: &Map<String, Value>| match self.visible_column.as_ref().map(|name| row.get(name)) {
-                None => Ok(true),
-                Some(Some(Value::Bool(visible))) => Ok(*visible),
-                Some(Some(Value::Null)) => Ok(false),
-                Some(Some(Value::Number(number))) => Ok(number.as_f64() != Some(0.0)),
-                Some(_) => {
-                    Err(Error::Config("visible_column must be a boolean: compare it with something".into()))
-                }
-            };
-        if self.rows == Rows::Many {
-            let mut list = Vec::with_capacity(rows.len());
-            for row in rows {
-                if is_visible(&row)? {
-                    list.push(Value::Object(row));
-                }
-            }
-            // A guard says yes with any value, even an empty list.
-            let refuses = self.is_guard && list.is_empty();
-            return Ok(if refuses { Row::Hidden(probed) } else { Row::Found(list.into(), probed) });
-        }
-        if rows.len() > 1 {
-            return Err(Error::Config(
-                "the query gave more than one row: select by a unique key, or set rows = \"many\"".into(),
-            ));
-        }
-        let Some(row) = rows.pop() else { return Ok(Row::Absent) };
-        let version = match &self.probe {
-            Some(probe) if probe.separate => probed,
-            _ => self.version_column.as_ref().and_then(|name| json::version(row.get(name)?)),
+        let may_read_clock = match self.times_from_text {
+            TimesFromText::None => false,
+            TimesFromText::Key => key.iter().filter_map(Part::text).any(names_the_present),
+            TimesFromText::Column => true,
         };
-        Ok(if is_visible(&row)? { Row::Found(row.into(), version) } else { Row::Hidden(version) })
+        Ok(Bound { key, dependencies, versioned, covered: self.gaps.is_empty() && !may_read_clock })
     }
 }
 

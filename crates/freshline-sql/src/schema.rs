@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use freshline_core::Result;
 
 use crate::catalog::Catalog;
-use crate::spelling::Spelling;
+use crate::description::Descriptions;
 use crate::watch::Watch;
 
 /// A database that can be looked at.
@@ -60,22 +60,4 @@ pub(crate) struct Installed {
     pub(crate) watch: Watch,
     /// Why its triggers do not do that now, such as "its trigger freshline_notes is disabled".
     pub(crate) fault: Option<String>,
-}
-
-/// For each statement, its description or the database's complaint.
-pub(crate) type Descriptions = BTreeMap<String, Result<Description, String>>;
-
-/// What a database makes of a statement.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Description {
-    /// Empty on SQLite, where the analysis works out the types.
-    pub(crate) parameters: Vec<Parameter>,
-    pub(crate) columns: Vec<crate::Field>,
-}
-
-/// The type of one `$n`.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Parameter {
-    pub(crate) type_name: String,
-    pub(crate) spelling: Spelling,
 }

@@ -39,7 +39,8 @@ pub(crate) fn sqlite_file(url: &str, folder: &Path) -> Option<PathBuf> {
     let after_slashes = rest.strip_prefix("//");
     let path = after_slashes.unwrap_or(rest);
     let path = &*percent_decode_str(path).decode_utf8_lossy();
-    let is_memory = path.trim_start_matches('/') == ":memory:" || options.split('&').any(|it| it == "mode=memory");
+    let is_memory =
+        path.trim_start_matches('/') == ":memory:" || options.split('&').any(|it| it == "mode=memory");
     if path.is_empty() || is_memory {
         return None;
     }

@@ -8,6 +8,10 @@ use std::borrow::Cow;
 /// A tag keeps this many characters of a value, after trimming and folding.
 pub(crate) const TAG_CHARS: usize = 200;
 
+/// SQLite's functions that read a time from text, and the clock if that text is `now`.
+pub(crate) const SQLITE_TIME_FUNCTIONS: [&str; 7] =
+    ["date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"];
+
 /// The class of a column's or a parameter's type. Each says what a trigger writes. For NULL it writes any
 /// text, such as the empty one: no key names NULL, but whole-table dependents must hear of the row.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -50,8 +54,18 @@ pub(crate) enum Collation {
 
 /// Whether PostgreSQL would read the clock to turn this text into a time.
 pub(crate) fn names_the_present(text: &str) -> bool {
-    text.split(|c: char| !c.is_ascii_alphabetic())
-        .any(|word| ["now", "today", "tomorrow", "yesterday"].iter().any(|it| word.eq_ignore_ascii_case(it)))
+    clock_words(text).next().is_some()
+}
+
+/// Where `text` has a word that PostgreSQL reads as the present.
+pub(crate) fn clock_words(text: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let mut next = 0;
+    text.as_bytes().split(|byte| !byte.is_ascii_alphabetic()).filter_map(move |word| {
+        let place = next..next + word.len();
+        next = place.end + 1;
+        let words = ["now", "today", "tomorrow", "yesterday"];
+        words.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes())).then_some(place)
+    })
 }
 
 impl Spelling {

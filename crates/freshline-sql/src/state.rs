@@ -45,7 +45,7 @@ impl State {
         };
         if !self.followed.contains(table) {
             return Err(match relation.kind {
-                Kind::View(_) => {
+                Kind::View => {
                     Error::Config(format!("{table} is a view: name the tables that it is made from"))
                 }
                 _ => never_watched(table),

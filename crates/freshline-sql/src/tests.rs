@@ -20,9 +20,9 @@ proptest! {
     }
 
     #[test]
-    fn only_real_parameters_and_semicolons_are_rewritten(text in "[;$1é😀\r\n\t a-]{0,12}") {
-        let typed = format!("/* {text} */ SELECT '{text}', $2, $1 /* {text} */ ; /* {text} */");
-        let statement = Statement::parse(Sqlite, &typed).unwrap();
-        assert_eq!((statement.text, statement.parameters), (format!("/* {text} */ SELECT '{text}', ?2, ?1"), 2));
+    fn only_the_semicolons_at_the_end_are_removed(text in "[;$1é😀\r\n\t a-]{0,12}") {
+        let query = format!("/* {text} */ SELECT '{text}', $2, $1 /* {text} */");
+        let statement = Statement::new(Sqlite, &format!("{query} ; /* {text} */ ;")).unwrap();
+        assert_eq!((statement.text, statement.parameters), (query, 2));
     }
 }

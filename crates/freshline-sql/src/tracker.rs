@@ -12,8 +12,9 @@ use freshline_core::backend::{Bound, QuerySpec, Relations};
 use freshline_core::{Error, Parts, Result, Template};
 use tokio::sync::Mutex;
 
+use crate::description::Descriptions;
 use crate::plan::{Parsed, Plan, Read};
-use crate::schema::{Descriptions, Inspect, Schema};
+use crate::schema::{Inspect, Schema};
 use crate::state::State;
 use crate::watch::{self, Watch};
 use crate::{Dialect, TableWatch};

@@ -162,7 +162,7 @@ pub(crate) fn obstacle(catalog: &Catalog, relation: &Relation) -> Option<String>
     catalog.family(relation).into_iter().find_map(|member| {
         let what = match member.kind {
             Kind::Table | Kind::Partitioned => return None,
-            Kind::View(_) => "a view",
+            Kind::View => "a view",
             Kind::Uncovered(what) => what,
         };
         let name = catalog.dialect.tag_name(&member.schema, &member.name);

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde_json::Value;
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::Dependency;
@@ -116,9 +116,9 @@ pub struct Bound {
 /// What a query gave for one key.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Row {
-    /// An object, or for `rows = "many"` an array of them. Integers are numbers, however large; exact
-    /// decimals are strings.
-    Found(Value, Option<Version>),
+    /// The JSON text of an object, or for `rows = "many"` of an array of them. Integers are numbers, however
+    /// large, and exact decimals are strings. Only bytes are written as a string that begins with `\\x`.
+    Found(Bytes, Option<Version>),
     /// No row.
     Absent,
     /// A row whose `visible_column` is false or NULL.

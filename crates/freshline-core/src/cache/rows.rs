@@ -1,7 +1,9 @@
 //! A query cache's load: rows from the replica or the primary, as entries.
 
-use std::any::Any;
+mod decode;
+mod fields;
 
+use self::decode::decode;
 use super::Value;
 use super::flight::Landed;
 use super::job::{Job, Purpose, Results, Seat};
@@ -13,7 +15,7 @@ use crate::breaker::Passage;
 use crate::clock::Moment;
 use crate::deadline::{CALL, within};
 use crate::entry::{Content, Proof};
-use crate::{Error, Json, Key, Parts, Result};
+use crate::{Key, Parts, Result};
 
 fn keys<K, V>(seats: &[&Seat<K, V>]) -> Vec<Parts> {
     seats.iter().map(|seat| seat.named.parts.clone()).collect()
@@ -82,23 +84,4 @@ impl<K: Key, V: Value> Job<K, V> {
         let inputs = seat.named.inputs.at_version(version, seat.named.versioned);
         Ok(self.entry(content, inputs, None, seat.named.covered))
     }
-}
-
-fn decode<V: Value>(row: serde_json::Value) -> Result<V> {
-    let as_json: fn(serde_json::Value) -> Json = Json::from_value;
-    match (&as_json as &dyn Any).downcast_ref::<fn(serde_json::Value) -> V>() {
-        Some(as_json) => Ok(as_json(row)),
-        None => serde_path_to_error::deserialize(row).map_err(misfit::<V>),
-    }
-}
-
-/// Says where a row does not fit its type, without quoting the row as serde's own message does.
-fn misfit<V>(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
-    let message = error.inner().to_string();
-    let cause = match message.rsplit_once(", expected ") {
-        Some((_, expected)) => format!("`{}` should be {expected}", error.path()),
-        None if message.starts_with("missing field") => message,
-        None => format!("`{}` is refused by its type", error.path()),
-    };
-    Error::Config(format!("the query's row does not fit {}: {cause}", std::any::type_name::<V>()))
 }

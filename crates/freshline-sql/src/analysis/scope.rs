@@ -3,14 +3,14 @@
 //! The two uses err in opposite directions. A name counts as a read of every column that it could mean, in
 //! any enclosing SELECT. It counts as a term only if there is exactly one, in this SELECT.
 
-use freshline_core::{Error, Result};
-use sqlparser::ast::{Expr, Ident, ObjectName, Value};
+use freshline_core::Error;
+use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Value};
 
-use super::purity;
-use super::walk::Walker;
+use super::Term;
+use super::walk::{UnknownName, Walker};
 use crate::catalog::{Column, Relation};
+use crate::description::{ColumnSet, Parameter};
 use crate::name::{Dialect, suggest};
-use crate::schema::Parameter;
 use crate::spelling::Spelling;
 use crate::statement::parameter_index;
 
@@ -28,8 +28,8 @@ pub(super) struct Source<'a> {
     pub(super) name: String,
     /// A table or a view.
     pub(super) relation: Option<&'a Relation>,
-    /// For a table, its place among the occurrences.
-    pub(super) occurrence: Option<usize>,
+    /// For a table, its place among the mentions.
+    pub(super) mention: Option<usize>,
     /// Its columns may go by other names here.
     pub(super) blurred: bool,
 }
@@ -43,11 +43,17 @@ impl<'a> Source<'a> {
 impl<'a> Walker<'a> {
     /// Notes `column = $n`, if that is what the two sides are.
     pub(super) fn term(&mut self, column: &Expr, value: &Expr) {
+        let (column, cast) = match unwrapped(column) {
+            Expr::Cast { expr, data_type, .. } if self.catalog.dialect == Dialect::Postgres => {
+                (&**expr, Some(data_type))
+            }
+            column => (column, None),
+        };
         let (Some(part), Some((source, column))) = (parameter(value), self.only_column(column)) else {
             return;
         };
-        if let Some(index) = source.occurrence {
-            self.found.occurrences[index].terms.push((column, part));
+        if let Some(index) = source.mention.filter(|_| cast.is_none_or(|cast| keeps_value(cast, column))) {
+            self.found.mentions[index].terms.push(Term { column, part });
         }
         self.infer(value, &column.type_name, column.spelling);
     }
@@ -72,14 +78,14 @@ impl<'a> Walker<'a> {
 
     /// Gives a parameter this type, unless it has one.
     pub(super) fn infer(&mut self, expr: &Expr, type_name: &str, spelling: Spelling) {
-        if let Some(slot) = parameter(expr).and_then(|part| self.found.inferred.get_mut(part)) {
+        if let Some(part) = parameter(expr) {
             let type_name = if type_name.is_empty() { "any" } else { type_name };
-            slot.get_or_insert_with(|| Parameter { type_name: type_name.into(), spelling });
+            self.found.inferred.entry(part).or_insert(Parameter { type_name: type_name.into(), spelling });
         }
     }
 
     /// Notes a read of `name`, or of `table.name`.
-    pub(super) fn read_column(&mut self, table: Option<&str>, name: &str) -> Result<()> {
+    pub(super) fn read_column(&mut self, table: Option<&str>, name: &str) {
         let dialect = self.catalog.dialect;
         let in_reach = || {
             let sources = self.scopes.iter().flat_map(|scope| &scope.sources);
@@ -87,79 +93,66 @@ impl<'a> Walker<'a> {
         };
         let mut known = self.aliases.contains(name);
         for source in in_reach() {
-            let mut column = source.column(dialect, name);
-            if let (None, Some(relation), true) = (column, source.relation, is_system_column(dialect, name)) {
-                column = rowid_alias(dialect, relation);
-                if column.is_none() && self.followed && !known {
-                    return Err(Error::Config(format!(
-                        "{name} can change without a trigger firing: use the table's primary key"
-                    )));
-                }
-            }
+            let column = source.column(dialect, name);
             // On PostgreSQL a table's name is its whole row, and `table.f` calls f with it.
             let is_row = dialect == Dialect::Postgres
                 && if table.is_some() { column.is_none() } else { source.name == name };
             known |= column.is_some() || (is_row && table.is_none());
-            let Some(index) = source.occurrence else { continue };
-            let read = &mut self.found.occurrences[index].columns;
-            match (column, &mut *read) {
-                _ if is_row || column.is_some_and(|column| column.is_virtual) => *read = None,
-                (Some(column), Some(names)) => drop(names.insert(column.name.clone())),
-                _ => {}
+            let Some(index) = source.mention else { continue };
+            let read = &mut self.found.mentions[index].columns;
+            match column {
+                _ if is_row => *read = ColumnSet::All,
+                Some(column) => read.insert(&column.name),
+                // The name may be another one for the rowid, which is the primary key.
+                None => source
+                    .relation
+                    .iter()
+                    .flat_map(|it| &it.primary_key)
+                    .filter(|_| is_rowid(name))
+                    .for_each(|key| read.insert(key)),
             }
         }
         if !known && self.found.unknown.is_none() {
             let columns = in_reach().filter_map(|source| source.relation).flat_map(|it| &it.columns);
             let hint = suggest(name, columns.map(|column| dialect.spell(&column.name)), "correct the name");
-            self.found.unknown = Some((name.to_owned(), hint));
+            let error = Error::Config(format!("there is no column {name}{hint}"));
+            self.found.unknown = Some(UnknownName { name: name.to_owned(), error });
         }
-        if !known && table.is_some() { self.check_field(name) } else { Ok(()) }
-    }
-
-    /// Refuses PostgreSQL's `row.f` where it calls a function that cannot be followed.
-    pub(super) fn check_field(&mut self, name: &str) -> Result<()> {
-        let is_column = self.aliases.contains(name)
-            || self.found.occurrences.iter().any(|occurrence| occurrence.relation.column(name).is_some());
-        if self.followed && self.catalog.dialect == Dialect::Postgres && !is_column {
-            purity::check_not_users(self.catalog, name)?;
-            self.found.functions.insert(name.to_owned());
-        }
-        Ok(())
     }
 
     /// Notes `table.*`.
     pub(super) fn read_row(&mut self, table: &ObjectName) {
         let (dialect, table) = (self.catalog.dialect, self.parts(table).pop().unwrap_or_default());
         let sources = self.scopes.iter().flat_map(|scope| &scope.sources);
-        for index in sources.filter(|it| dialect.same(&it.name, &table)).filter_map(|it| it.occurrence) {
-            self.found.occurrences[index].columns = None;
+        for index in sources.filter(|it| dialect.same(&it.name, &table)).filter_map(|it| it.mention) {
+            self.found.mentions[index].columns = ColumnSet::All;
         }
     }
 
     /// Notes `*`.
     pub(super) fn read_from_list(&mut self) {
-        for index in self.scopes.last().iter().flat_map(|it| &it.sources).filter_map(|it| it.occurrence) {
-            self.found.occurrences[index].columns = None;
+        for index in self.scopes.last().iter().flat_map(|it| &it.sources).filter_map(|it| it.mention) {
+            self.found.mentions[index].columns = ColumnSet::All;
         }
     }
 
-    /// Counts every column as read in the occurrences from `first` on.
+    /// Counts every column as read in the mentions from `first` on.
     pub(super) fn read_all_since(&mut self, first: usize) {
-        self.found.occurrences[first..].iter_mut().for_each(|occurrence| occurrence.columns = None);
+        self.found.mentions[first..].iter_mut().for_each(|mention| mention.columns = ColumnSet::All);
     }
 
     /// Notes `USING (name)`.
-    pub(super) fn merge_column(&mut self, name: &str) -> Result<()> {
+    pub(super) fn merge_column(&mut self, name: &str) {
         self.scopes.last_mut().into_iter().for_each(|scope| scope.merged.push(name.to_owned()));
-        self.read_column(None, name)
+        self.read_column(None, name);
     }
 
     /// Gives up on telling apart the columns of this FROM's items, from `first` on.
     pub(super) fn blur_from_list(&mut self, first: usize) {
         for source in self.scopes.last_mut().into_iter().flat_map(|scope| &mut scope.sources[first..]) {
             source.blurred = true;
-            if let Some(index) = source.occurrence {
-                self.found.occurrences[index].columns = None;
+            if let Some(index) = source.mention {
+                self.found.mentions[index].columns = ColumnSet::All;
             }
         }
     }
@@ -187,18 +180,24 @@ fn unwrapped(mut expr: &Expr) -> &Expr {
     expr
 }
 
-fn is_system_column(dialect: Dialect, name: &str) -> bool {
-    let names: &[&str] = match dialect {
-        Dialect::Postgres => &["ctid", "xmin", "xmax", "cmin", "cmax", "tableoid"],
-        Dialect::Sqlite => &["rowid", "oid", "_rowid_"],
-    };
-    names.iter().any(|known| dialect.same(known, name))
+fn is_rowid(name: &str) -> bool {
+    crate::statement::is_among("rowid oid _rowid_", name)
 }
 
-/// SQLite's INTEGER PRIMARY KEY, which is the rowid under another name.
-fn rowid_alias(dialect: Dialect, relation: &Relation) -> Option<&Column> {
-    let [key] = &relation.primary_key[..] else { return None };
-    relation
-        .column(key)
-        .filter(|key| dialect == Dialect::Sqlite && key.type_name.eq_ignore_ascii_case("integer"))
+/// Whether a cast leaves every value of `column` as it is. PostgreSQL writes such a cast where it compares
+/// a `varchar` as `text`, or a domain as its base type.
+fn keeps_value(cast: &DataType, column: &Column) -> bool {
+    use crate::spelling::Collation::{Exact, Trimmed};
+    matches!(
+        (cast.to_string().to_lowercase().trim_matches('"'), column.spelling),
+        ("text", Spelling::Text(Exact))
+            | ("bpchar", Spelling::Text(Trimmed))
+            | ("smallint", Spelling::Integer(16))
+            | ("integer", Spelling::Integer(16 | 32))
+            | ("bigint", Spelling::Integer(_))
+            | ("uuid", Spelling::Uuid)
+            | ("boolean", Spelling::Boolean)
+            | ("date", Spelling::Date)
+            | ("bytea", Spelling::Bytes)
+    )
 }

@@ -1,30 +1,70 @@
 //! Walks a query's structure: its CTEs, its SELECTs and what stands in their FROM.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use freshline_core::{Error, Result};
+use freshline_core::Error;
 use sqlparser::ast::{
     BinaryOperator, Expr, Ident, JoinConstraint, JoinOperator, LimitClause, ObjectName, Query, Select,
     SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins,
 };
 
 use super::scope::{Scope, Source};
-use super::{Analysis, Occurrence, purity, shape};
+use super::{Term, guard};
 use crate::Dialect;
-use crate::catalog::{Catalog, Kind};
+use crate::catalog::{Catalog, Kind, Relation};
+use crate::description::{ColumnSet, Parameter};
 use crate::spelling::Spelling;
-use crate::statement::parse_view;
-use crate::watch::obstacle;
 
-/// How deeply views may be built on views.
-const VIEW_NESTING: usize = 32;
+/// Our own reading of a query.
+#[derive(Default)]
+pub(super) struct Reading<'a> {
+    pub(super) mentions: Vec<Mention<'a>>,
+    /// By the index of a parameter, the type of what it is compared with.
+    pub(super) inferred: BTreeMap<usize, Parameter>,
+    /// What lets the query give a row although no row matched.
+    pub(super) answers_anyone: Option<&'static str>,
+    /// The first name that the catalog lacks.
+    pub(super) unknown: Option<UnknownName>,
+}
+
+/// One place where a query names a table.
+pub(super) struct Mention<'a> {
+    pub(super) table: &'a str,
+    pub(super) relation: &'a Relation,
+    /// Every column that the query could mean.
+    pub(super) columns: ColumnSet,
+    /// The terms that all its rows must meet.
+    pub(super) terms: Vec<Term<'a>>,
+}
+
+/// A table or column that does not seem to exist.
+pub(super) struct UnknownName {
+    pub(super) name: String,
+    /// It suggests the nearest name.
+    pub(super) error: Error,
+}
+
+/// The query has syntax that the walk does not know, so nothing that it found can be relied on.
+pub(super) struct Unreadable;
+
+pub(super) type Result<T> = std::result::Result<T, Unreadable>;
+
+/// Reads a query. `aggregates` has the names of the aggregate functions that it calls.
+pub(super) fn read<'a>(
+    query: &Query,
+    catalog: &'a Catalog,
+    aggregates: &BTreeSet<String>,
+) -> Result<Reading<'a>> {
+    let (found, scopes, aliases, ctes) = Default::default();
+    let aggregates = aggregates.clone();
+    let mut walker = Walker { catalog, aggregates, found, scopes, aliases, in_expressions: 0, ctes };
+    walker.query(query).map(|()| walker.found)
+}
 
 pub(super) struct Walker<'a> {
     pub(super) catalog: &'a Catalog,
-    pub(super) followed: bool,
-    pub(super) found: Analysis<'a>,
-    /// The parameters seen so far.
-    pub(super) used: BTreeSet<usize>,
+    aggregates: BTreeSet<String>,
+    pub(super) found: Reading<'a>,
     /// The FROM of each enclosing SELECT, the innermost last.
     pub(super) scopes: Vec<Scope<'a>>,
     /// Every name that AS has given to a column.
@@ -32,16 +72,9 @@ pub(super) struct Walker<'a> {
     /// How many expressions other than EXISTS enclose this query. At none, its rows can become the result's.
     pub(super) in_expressions: usize,
     ctes: Vec<String>,
-    in_views: usize,
 }
 
 impl<'a> Walker<'a> {
-    pub(super) fn new(catalog: &'a Catalog, followed: bool, parameters: usize) -> Self {
-        let found = Analysis { inferred: vec![None; parameters], ..Analysis::default() };
-        let (used, scopes, aliases, ctes) = Default::default();
-        Self { catalog, followed, found, used, scopes, aliases, in_expressions: 0, ctes, in_views: 0 }
-    }
-
     pub(super) fn query(&mut self, query: &Query) -> Result<()> {
         let (outer_ctes, outer_scopes) = (self.ctes.len(), self.scopes.len());
         if let Some(with) = &query.with {
@@ -64,7 +97,7 @@ impl<'a> Walker<'a> {
                 SetExpr::Select(select) => ordered.sources.extend(self.select(select, query)?.sources),
                 SetExpr::SetOperation { left, right, .. } => bodies.extend([&**right, &**left]),
                 SetExpr::Query(inner) => {
-                    let first = self.found.occurrences.len();
+                    let first = self.found.mentions.len();
                     self.query(inner)?;
                     if query.order_by.is_some() {
                         self.read_all_since(first);
@@ -76,9 +109,9 @@ impl<'a> Walker<'a> {
                 }
                 SetExpr::Table(table) => {
                     let parts = table.schema_name.iter().chain(&table.table_name);
-                    self.whole_relation(&parts.cloned().collect::<Vec<_>>().into())?;
+                    self.whole_relation(&parts.cloned().collect::<Vec<_>>().into());
                 }
-                _ => return Err(unsupported(body)),
+                _ => return Err(Unreadable),
             }
         }
         self.scopes.push(ordered);
@@ -125,7 +158,7 @@ impl<'a> Walker<'a> {
                 _ => {}
             }
         }
-        self.answers_anyone(shape::answers_anyone(select, query, !self.ctes.is_empty(), self.catalog));
+        self.answers_anyone(guard::answers_anyone(select, query, !self.ctes.is_empty(), &self.aggregates));
         self.expressions(select)?;
         Ok(self.scopes.pop().unwrap_or_default())
     }
@@ -138,15 +171,12 @@ impl<'a> Walker<'a> {
             let (Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
             | FullOuter(on) | CrossJoin(on)) = &join.join_operator
             else {
-                return Err(unsupported(join));
+                return Err(Unreadable);
             };
-            if self.followed && !matches!(on, JoinConstraint::On(_) | JoinConstraint::None) {
-                purity::check_operators(self.catalog, "=")?;
-            }
             match on {
                 JoinConstraint::Using(names) | JoinConstraint::UsingAlias(names, _) => {
                     for name in names {
-                        self.merge_column(&self.parts(name).concat())?;
+                        self.merge_column(&self.parts(name).concat());
                     }
                 }
                 JoinConstraint::Natural => self.blur_from_list(0),
@@ -159,10 +189,7 @@ impl<'a> Walker<'a> {
     fn factor(&mut self, factor: &TableFactor) -> Result<()> {
         let first = self.scopes.last().map_or(0, |scope| scope.sources.len());
         let (mut source, alias) = match factor {
-            TableFactor::Table { sample: Some(_), .. } if self.followed => {
-                return Err(purity::changing("TABLESAMPLE"));
-            }
-            TableFactor::Table { name, alias, args: None, .. } => (self.relation(name)?, alias),
+            TableFactor::Table { name, alias, args: None, .. } => (self.relation(name), alias),
             TableFactor::Table { name, alias, args: Some(args), .. } => {
                 (self.table_function(name, &args.args)?, alias)
             }
@@ -178,7 +205,7 @@ impl<'a> Walker<'a> {
                 self.joins(table_with_joins)?;
                 (Source::default(), alias)
             }
-            _ => return Err(unsupported(factor)),
+            _ => return Err(Unreadable),
         };
         if let Some(alias) = alias {
             source.name = self.fold(&alias.name);
@@ -201,68 +228,40 @@ impl<'a> Walker<'a> {
         arguments: &impl sqlparser::ast::Visit,
     ) -> Result<Source<'a>> {
         let name = self.parts(name).pop().unwrap_or_default();
-        if self.followed {
-            purity::check_table_function(self.catalog, &name)?;
-        }
-        self.found.functions.insert(name.clone());
-        self.answers_anyone(shape::has_parameter(arguments).then_some("a parameter in a function in FROM"));
+        self.answers_anyone(guard::has_parameter(arguments).then_some("a parameter in a function in FROM"));
         self.expressions(arguments)?;
         Ok(Source { name, ..Source::default() })
     }
 
     /// Notes a relation that is read outside any FROM.
-    pub(super) fn whole_relation(&mut self, name: &ObjectName) -> Result<()> {
-        let first = self.found.occurrences.len();
-        self.relation(name)?;
+    pub(super) fn whole_relation(&mut self, name: &ObjectName) {
+        let first = self.found.mentions.len();
+        self.relation(name);
         self.read_all_since(first);
-        Ok(())
     }
 
-    fn relation(&mut self, name: &ObjectName) -> Result<Source<'a>> {
+    fn relation(&mut self, name: &ObjectName) -> Source<'a> {
         let (catalog, parts) = (self.catalog, self.parts(name));
         if let [name] = &parts[..]
             && self.ctes.iter().any(|cte| catalog.dialect.same(cte, name))
         {
-            return Ok(Source { name: name.clone(), ..Source::default() });
+            return Source { name: name.clone(), ..Source::default() };
         }
-        let (table, relation) = catalog.find(&parts)?;
-        if catalog.family(relation).iter().any(|member| member.row_security) {
-            return Err(Error::Config(format!(
-                "{table} is under row security, so its rows depend on who asks: load them in a hand-written \
-                 cache, with the viewer in the key"
-            )));
-        }
-        let mut source =
-            Source { name: relation.name.clone(), relation: Some(relation), ..Source::default() };
-        if let Kind::View(definition) = &relation.kind {
-            // A view has no parameters, so one expansion stands for all its mentions.
-            if self.found.views.insert(table) {
-                self.view(definition).map_err(|error| error.at(format_args!("view {table}")))?;
-            } else {
-                self.answers_anyone(Some("a view that is read twice"));
+        let name = parts.last().cloned().unwrap_or_default();
+        let (table, relation) = match catalog.find(&parts) {
+            Ok(found) => found,
+            Err(error) => {
+                self.found.unknown.get_or_insert(UnknownName { name: name.clone(), error });
+                return Source { name, ..Source::default() };
             }
-            return Ok(source);
+        };
+        let mut source = Source { name, relation: Some(relation), ..Source::default() };
+        if relation.kind != Kind::View {
+            source.mention = Some(self.found.mentions.len());
+            let (columns, terms) = Default::default();
+            self.found.mentions.push(Mention { table, relation, columns, terms });
         }
-        if let Some(cause) = obstacle(catalog, relation).filter(|_| self.followed) {
-            return Err(Error::Config(format!("{cause}: read other tables, or set freshness = \"ttl\"")));
-        }
-        source.occurrence = Some(self.found.occurrences.len());
-        let (columns, terms) = (Some(BTreeSet::new()), Vec::new());
-        self.found.occurrences.push(Occurrence { table, relation, columns, terms });
-        Ok(source)
-    }
-
-    fn view(&mut self, definition: &str) -> Result<()> {
-        if self.in_views == VIEW_NESTING {
-            return Err(Error::Config(format!("views are nested more than {VIEW_NESTING} deep")));
-        }
-        let query = parse_view(self.catalog.dialect, definition)?;
-        let outer = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.ctes));
-        self.in_views += 1;
-        self.query(&query)?;
-        self.in_views -= 1;
-        (self.scopes, self.ctes) = outer;
-        Ok(())
+        source
     }
 
     fn answers_anyone(&mut self, cause: Option<&'static str>) {
@@ -283,9 +282,4 @@ impl<'a> Walker<'a> {
     pub(super) fn parts(&self, name: &ObjectName) -> Vec<String> {
         name.0.iter().filter_map(|part| part.as_ident()).map(|ident| self.fold(ident)).collect()
     }
-}
-
-fn unsupported(part: &impl ToString) -> Error {
-    let start: String = part.to_string().trim().chars().take(60).collect();
-    Error::Config(format!("Freshline cannot tell what `{start}` reads: write that part with plain joins"))
 }

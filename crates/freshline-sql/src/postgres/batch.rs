@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use freshline_core::{BoxError, Part, Parts};
+use futures_util::future::OptionFuture;
 use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
@@ -11,113 +12,155 @@ use tokio_postgres::{Error, Row, Statement};
 
 use super::connection::{Request, pipeline};
 use super::pool::{Borrowed, Transaction};
+use super::values;
+use crate::plan::Plan;
+use crate::rows::{BatchSize, RowWriter};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// A statement that takes the first `parameters` parts of a key.
-pub(super) struct Step {
+pub(super) struct Step<'a> {
     pub(super) sql: String,
     pub(super) parameters: usize,
+    /// If this is set, the rows are JSON, and are written into this plan's answer as they arrive.
+    pub(super) answers: Option<&'a Plan>,
 }
 
-/// The rows of each step for one key.
-pub(super) type Answer = Result<Vec<Vec<Row>>, Error>;
+/// What one step gave for one key.
+pub(super) enum Output<'a> {
+    Rows(Vec<Row>),
+    /// The error is a fault of this key's rows, such as there being too many.
+    Written(freshline_core::Result<RowWriter<'a>>),
+}
 
-/// Gives an answer for each key, and before that the rows of `opening`, which no answer is older than.
-///
-/// It waits for a locked table until the caller gives up, but lets go of its own locks at each `lock_timeout`.
-/// Otherwise it could deadlock with a migration that locks two of its tables in another order.
-pub(super) async fn run(
-    connection: &Borrowed,
-    opening: Option<&str>,
-    steps: &[Step],
-    keys: &[Parts],
-) -> Result<(Vec<Row>, Vec<Answer>), Error> {
-    loop {
-        match attempt(connection, opening, steps, keys).await {
-            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {}
-            Ok((_, answers)) if any_failed(&answers, &SqlState::LOCK_NOT_AVAILABLE) => {}
-            done => return done,
+impl Output<'_> {
+    pub(super) fn rows(&self) -> &[Row] {
+        if let Self::Rows(rows) = self { rows } else { &[] }
+    }
+}
+
+/// What each step gave for one key.
+pub(super) type Outputs<'a> = Result<Vec<Output<'a>>, Error>;
+
+/// The statements to run for some keys.
+pub(super) struct Batch<'a> {
+    /// It runs once before the steps, with the first key. No answer is older than its rows.
+    pub(super) opening: Option<&'a Step<'a>>,
+    pub(super) steps: &'a [Step<'a>],
+    pub(super) keys: &'a [Parts],
+    pub(super) size: &'a BatchSize,
+    /// Whether to use the statements that the connection has prepared. A migration may have outdated them.
+    pub(super) is_prepared: bool,
+}
+
+/// What a batch gave.
+pub(super) struct Ran<'a> {
+    pub(super) opened: Vec<Row>,
+    /// One for each key.
+    pub(super) outputs: Vec<Outputs<'a>>,
+}
+
+impl Ran<'_> {
+    fn any_failed(&self, state: &SqlState) -> bool {
+        self.outputs.iter().any(|outputs| outputs.as_ref().is_err_and(|error| error.code() == Some(state)))
+    }
+}
+
+impl<'a> Batch<'a> {
+    /// It waits for a locked table until the caller gives up, but lets go of its own locks at each `lock_timeout`.
+    /// Otherwise it could deadlock with a migration that locks two of its tables in another order.
+    pub(super) async fn run(&self, connection: &Borrowed) -> Result<Ran<'a>, Error> {
+        loop {
+            match self.attempt(connection).await {
+                Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {}
+                Ok(ran) if ran.any_failed(&SqlState::LOCK_NOT_AVAILABLE) => {}
+                done => return done,
+            }
+            // A query that says NOWAIT would otherwise spin.
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
-        // A query that says NOWAIT would otherwise spin.
-        tokio::time::sleep(RETRY_PAUSE).await;
     }
-}
 
-async fn attempt(
-    connection: &Borrowed,
-    opening: Option<&str>,
-    steps: &[Step],
-    keys: &[Parts],
-) -> Result<(Vec<Row>, Vec<Answer>), Error> {
-    let mut statements = Vec::new();
-    for step in steps {
-        statements.push(connection.statement(&step.sql, std::iter::empty()).await?);
+    async fn attempt(&self, connection: &Borrowed) -> Result<Ran<'a>, Error> {
+        let mut statements = Vec::new();
+        for step in self.steps.iter().chain(self.opening) {
+            let prepared = self.is_prepared.then(|| connection.statement(&step.sql, std::iter::empty()));
+            statements.push(OptionFuture::from(prepared).await.transpose()?.flatten());
+        }
+        let ran = self.send(connection, &statements, false).await?;
+        // In a transaction, one key's error fails all later keys. That is rare, so only then is each shielded.
+        if ran.any_failed(&SqlState::IN_FAILED_SQL_TRANSACTION)
+            && !ran.any_failed(&SqlState::LOCK_NOT_AVAILABLE)
+        {
+            drop(ran);
+            return self.send(connection, &statements, true).await;
+        }
+        Ok(ran)
     }
-    let batch = Batch { connection, opening, steps, statements, keys };
-    let (opened, answers) = batch.send(false).await?;
-    // In a transaction, one key's error fails all later keys. That is rare, so only then is each shielded.
-    if any_failed(&answers, &SqlState::IN_FAILED_SQL_TRANSACTION)
-        && !any_failed(&answers, &SqlState::LOCK_NOT_AVAILABLE)
-    {
-        return batch.send(true).await;
-    }
-    Ok((opened, answers))
-}
 
-fn any_failed(answers: &[Answer], state: &SqlState) -> bool {
-    answers.iter().any(|answer| answer.as_ref().is_err_and(|error| error.code() == Some(state)))
-}
-
-struct Batch<'a> {
-    connection: &'a Borrowed,
-    opening: Option<&'a str>,
-    steps: &'a [Step],
-    /// One for each step, unless the connection goes through a pooler.
-    statements: Vec<Option<Statement>>,
-    keys: &'a [Parts],
-}
-
-impl Batch<'_> {
-    async fn send(&self, shielded: bool) -> Result<(Vec<Row>, Vec<Answer>), Error> {
-        let (connection, direct) = (self.connection, self.connection.direct);
+    /// `statements` has one entry for each step and then the opening: the prepared statement, if there is one.
+    async fn send(
+        &self,
+        connection: &Borrowed,
+        statements: &[Option<Statement>],
+        shielded: bool,
+    ) -> Result<Ran<'a>, Error> {
+        let command = |sql| connection.command(sql).map_ok(Output::Rows).boxed();
+        let (direct, no_key) = (connection.direct, Parts::default());
         let mut requests = Vec::new();
-        requests.extend((!direct).then(|| connection.beginning(Transaction::Load)));
-        requests.extend((!direct && shielded).then(|| connection.command("SAVEPOINT key")));
-        requests.extend(self.opening.map(|sql| connection.client.query_typed(sql, &[]).boxed()));
+        requests
+            .extend((!direct).then(|| connection.beginning(Transaction::Load).map_ok(Output::Rows).boxed()));
+        requests.extend((!direct && shielded).then(|| command("SAVEPOINT key")));
+        if let (Some(step), Some(statement)) = (self.opening, statements.last()) {
+            requests.push(self.request(connection, step, statement, self.keys.first().unwrap_or(&no_key)));
+        }
         let leading = requests.len();
         for key in self.keys {
-            requests.extend(
-                self.steps.iter().zip(&self.statements).map(|(step, it)| self.request(step, it, key)),
-            );
-            requests.extend(shielded.then(|| connection.command("ROLLBACK TO key")));
+            let steps = self.steps.iter().zip(statements);
+            requests.extend(steps.map(|(step, statement)| self.request(connection, step, statement, key)));
+            requests.extend(shielded.then(|| command("ROLLBACK TO key")));
         }
-        requests.extend((!direct).then(|| connection.command("ROLLBACK")));
+        requests.extend((!direct).then(|| command("ROLLBACK")));
 
         let mut results = pipeline(requests).await.into_iter();
         let mut next =
-            |count| results.by_ref().take(count).collect::<Vec<_>>().into_iter().collect::<Answer>();
-        let opened = next(leading)?.pop().unwrap_or_default();
-        let answers = self.keys.iter().map(|_| next(self.steps.len() + usize::from(shielded))).collect();
+            |count| results.by_ref().take(count).collect::<Vec<_>>().into_iter().collect::<Outputs<'a>>();
+        let opened = next(leading)?.last().map(|output| output.rows().to_vec()).unwrap_or_default();
+        let outputs = self.keys.iter().map(|_| next(self.steps.len() + usize::from(shielded))).collect();
         next(1)?;
-        Ok((opened, answers))
+        Ok(Ran { opened, outputs })
     }
 
-    fn request<'a>(
-        &'a self,
-        step: &'a Step,
-        statement: &'a Option<Statement>,
-        key: &'a Parts,
-    ) -> Request<'a> {
-        let (client, parts) = (&self.connection.client, &key[..step.parameters.min(key.len())]);
-        let texts: Vec<_> = parts.iter().map(Text).collect();
-        match statement {
-            Some(statement) => client.query_raw(statement, texts).and_then(TryStreamExt::try_collect).boxed(),
-            None => {
-                let untyped: Vec<_> = texts.into_iter().map(|text| (text, Type::UNKNOWN)).collect();
-                client.query_typed_raw(&step.sql, untyped).and_then(TryStreamExt::try_collect).boxed()
+    fn request<'r>(
+        &self,
+        connection: &'r Borrowed,
+        step: &'a Step<'a>,
+        statement: &'r Option<Statement>,
+        key: &'r Parts,
+    ) -> Request<'r, Output<'a>>
+    where
+        'a: 'r,
+    {
+        let (client, size) = (&connection.client, self.size);
+        let texts: Vec<_> = key.iter().take(step.parameters).map(Text).collect();
+        Box::pin(async move {
+            let rows = match statement {
+                Some(statement) => client.query_raw(statement, texts).await?,
+                None => {
+                    let untyped: Vec<_> = texts.into_iter().map(|text| (text, Type::UNKNOWN)).collect();
+                    client.query_typed_raw(&step.sql, untyped).await?
+                }
+            };
+            let Some(plan) = step.answers else { return rows.try_collect().await.map(Output::Rows) };
+            let (mut rows, mut answer) = (std::pin::pin!(rows), Ok(RowWriter::new(plan, size)));
+            // After a fault the remaining rows are still read, so that the connection can be used again.
+            while let Some(row) = rows.try_next().await? {
+                if let Ok(Err(fault)) = answer.as_mut().map(|writer| values::write_row(&row, plan, writer)) {
+                    answer = Err(fault);
+                }
             }
-        }
+            Ok(Output::Written(answer))
+        })
     }
 }
 

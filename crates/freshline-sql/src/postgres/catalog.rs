@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::trigger::{self, Trigger};
 use super::types::Types;
-use crate::catalog::{Catalog, Column, Kind, Purity, Relation, UserCast};
+use crate::catalog::{Catalog, Column, Kind, Relation};
 use crate::schema::{Installed, Schema};
 use crate::spelling::Spelling;
 use crate::subscriber::Subscriber;
@@ -23,12 +23,8 @@ pub(super) struct System {
     /// False under SQL_ASCII, where cutting a text may split a character.
     counts_characters: bool,
     types: Types,
-    /// Each with its [`Purity`] as a number, and its revision.
-    functions: BTreeMap<String, (usize, i64)>,
+    function_revisions: BTreeMap<String, i64>,
     operator_revision: i64,
-    aggregates: BTreeSet<String>,
-    user_operators: BTreeSet<String>,
-    user_casts: Vec<UserCast>,
     relations: Vec<SystemRelation>,
 }
 
@@ -38,7 +34,6 @@ struct SystemRelation {
     schema: String,
     name: String,
     kind: String,
-    view: Option<String>,
     row_security: bool,
     owned_by_another: bool,
     children: Vec<u32>,
@@ -116,15 +111,8 @@ impl Look {
         for relation in &system.relations {
             catalog.add(relation.read(&system, &names, stored.as_ref()));
         }
-        for (name, (level, revision)) in system.functions {
-            let purity = [Purity::Immutable, Purity::Changing].get(level).copied().unwrap_or(Purity::User);
-            catalog.functions.insert(name.clone(), purity);
-            catalog.function_revisions.insert(name, revision);
-        }
+        catalog.function_revisions = system.function_revisions;
         catalog.operator_revision = system.operator_revision;
-        catalog.aggregates = system.aggregates;
-        catalog.user_operators = system.user_operators;
-        catalog.user_casts = system.user_casts;
         let lease = stored.as_ref().map(|stored| seconds(stored.lease));
         let schema = Schema { catalog, lease, installed: BTreeMap::new() };
         let ids = names.into_iter().map(|(id, name)| (name, id)).collect();
@@ -230,14 +218,13 @@ impl SystemRelation {
         Relation {
             schema: self.schema.clone(),
             name: self.name.clone(),
-            kind: match (self.kind.as_str(), &self.view) {
-                ("r", _) => Kind::Table,
-                ("p", _) => Kind::Partitioned,
-                ("v", Some(definition)) => Kind::View(definition.clone()),
-                ("v", None) => Kind::Uncovered("a view that is being dropped"),
-                ("m", _) => Kind::Uncovered("a materialized view"),
-                ("f", _) => Kind::Uncovered("a foreign table"),
-                ("S", _) => Kind::Uncovered("a sequence"),
+            kind: match self.kind.as_str() {
+                "r" => Kind::Table,
+                "p" => Kind::Partitioned,
+                "v" => Kind::View,
+                "m" => Kind::Uncovered("a materialized view"),
+                "f" => Kind::Uncovered("a foreign table"),
+                "S" => Kind::Uncovered("a sequence"),
                 _ => Kind::Uncovered("a system table"),
             },
             columns: self.columns.iter().map(column).collect(),

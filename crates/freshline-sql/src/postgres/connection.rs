@@ -25,7 +25,7 @@ const KEPT_STATEMENTS: usize = 512;
 pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
 
 /// A statement that is sent when it is first polled.
-pub(super) type Request<'a> = BoxFuture<'a, Result<Vec<Row>, tokio_postgres::Error>>;
+pub(super) type Request<'a, T = Vec<Row>> = BoxFuture<'a, Result<T, tokio_postgres::Error>>;
 
 /// Why a connection could not be opened.
 pub(super) enum Refusal {
@@ -156,7 +156,7 @@ impl Connection {
 
 /// Sends every request before it waits for any. The driver sends one when it is first polled, and the
 /// combinators do not promise to poll in order.
-pub(super) async fn pipeline(requests: Vec<Request<'_>>) -> Vec<Result<Vec<Row>, tokio_postgres::Error>> {
+pub(super) async fn pipeline<T>(requests: Vec<Request<'_, T>>) -> Vec<Result<T, tokio_postgres::Error>> {
     let mut sent: Vec<_> = requests.into_iter().map(maybe_done).collect();
     for request in &mut sent {
         let _ = poll!(request);

@@ -9,6 +9,7 @@ mod batch;
 mod catalog;
 mod change;
 mod connection;
+mod describe;
 mod direct;
 mod errors;
 mod guard;
@@ -26,7 +27,6 @@ mod trigger;
 mod types;
 mod values;
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -66,8 +66,6 @@ struct Postgres {
     listen: Option<Address>,
     tracker: Tracker,
     following: Mutex<log::Following>,
-    /// By type name, for the result columns that `to_json` does not get right.
-    shapes: Mutex<HashMap<String, values::Shape>>,
     replanned: Mutex<Option<tokio::time::Instant>>,
     /// Held while an epoch is being begun, so that callers who give up leave no connections waiting.
     renewing: Arc<tokio::sync::Mutex<()>>,
@@ -97,7 +95,6 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
         listen,
         tracker: Tracker::new(Dialect::Postgres, settings.log),
         following: Mutex::default(),
-        shapes: Mutex::default(),
         replanned: Mutex::default(),
         renewing: Arc::default(),
     });

@@ -5,25 +5,23 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshline_core::backend::{Bound, Query, QuerySpec, Row, Source};
-use freshline_core::{Error, Part, Parts, Result, Rows, Tag, Template, Version};
-use serde_json::{Map, Value};
+use freshline_core::{Error, Members, Part, Parts, Result, Rows, Tag, Template, Version, limits};
+use serde_json::Value;
 use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::batch::{self, Step};
+use super::batch::{Batch, Output, Ran, Step};
 use super::pool::Pool;
-use super::values::Shape;
 use super::{Postgres, errors, string, unsteady};
+use crate::description::{Parameter, refused};
 use crate::plan::{Plan, Probe, probed_version};
-use crate::schema::Parameter;
+use crate::rows::BatchSize;
 use crate::statement::Statement;
 use crate::tracker::Planned;
 
 /// With no poll to notice a migration, failing loads look at the schema again, at most this often.
 const REPLAN_PAUSE: Duration = Duration::from_secs(1);
-
-type DriverRows = Vec<tokio_postgres::Row>;
 
 #[async_trait]
 impl Source for Postgres {
@@ -60,12 +58,13 @@ impl Source for Postgres {
 impl Postgres {
     /// See [`Backend::denial`](crate::backend::Backend::denial). Privileges are checked only when a statement runs.
     pub(super) async fn try_reading(&self, statement: &Statement) -> Result<Option<String>> {
-        let sql = format!("SELECT FROM (\n{}\n) found LIMIT 0", statement.text);
-        let steps = [Step { sql, parameters: statement.parameters }];
-        let nulls = std::iter::repeat_n(Part::NULL, statement.parameters).collect();
+        let steps = [privilege_check(&statement.text, statement.parameters)];
+        let keys = [std::iter::repeat_n(Part::NULL, statement.parameters).collect()];
+        let size = BatchSize::default();
+        let batch = Batch { opening: None, steps: &steps, keys: &keys, size: &size, is_prepared: false };
         let connection = self.loads.take().await?;
-        let ran = batch::run(&connection, None, &steps, &[nulls]).await;
-        match connection.end(ran.and_then(|(_, mut answers)| answers.swap_remove(0))) {
+        let ran = batch.run(&connection).await;
+        match connection.end(ran.and_then(|mut ran| ran.outputs.swap_remove(0))) {
             Err(error) if errors::is_passing(&error) => Err(errors::unavailable(&error)),
             Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
                 Ok(Some(format!("{}: GRANT it to the role in source.url", errors::describe(&error))))
@@ -85,62 +84,114 @@ struct Prepared {
     planned: Arc<Planned>,
 }
 
-/// A statement that gives each row of `sql` as JSON. The types, tables and revision in its text keep a migration
-/// that gives a name a new meaning from finding the statement that was prepared before.
-fn step(plan: &Plan, sql: &str, parameters: &[Parameter], rows: Rows) -> Step {
-    let names = parameters.iter().map(|it| &it.type_name).chain(plan.reads.iter().map(|it| &it.table));
-    let names = names.map(String::as_str).collect::<Vec<_>>().join(",").replace(char::is_control, " ");
-    let limit = if rows == Rows::One { "LIMIT 2" } else { "" };
-    let revision = plan.code.as_ref().map_or(0, |code| code.revision);
+/// A statement that reads no row, and fails if the role may not run `sql`.
+fn privilege_check(sql: &str, parameters: usize) -> Step<'static> {
+    Step { sql: format!("SELECT FROM (\n{sql}\n) found LIMIT 0"), parameters, answers: None }
+}
+
+/// A statement that gives each row of `sql` as JSON, or NULL for one that is too large to be an answer.
+///
+/// The revisions in its text keep a migration that gives a name a new meaning from finding the statement that
+/// was prepared before.
+fn as_json<'a>(plan: &'a Plan, sql: &str, parameters: &[Parameter], rows: Rows) -> Step<'a> {
+    // Either clause also keeps the server from computing `json` twice.
+    let limit = if rows == Rows::One { "LIMIT 2" } else { "OFFSET 0" };
+    let (revision, code) = (plan.revision, plan.code.as_ref().map_or(0, |code| code.revision));
     let sql = format!(
-        "SELECT pg_catalog.to_json(found.*)::pg_catalog.text FROM (\n{sql}\n) found {limit} -- {names} {revision}"
+        "SELECT CASE WHEN pg_catalog.octet_length(json) OPERATOR(pg_catalog.<=) {} THEN json END \
+         FROM (SELECT pg_catalog.to_json(found.*)::pg_catalog.text FROM (\n{sql}\n) found {limit}) written (json) \
+         -- {revision} {code}",
+        limits::VALUE_BYTES
     );
-    Step { sql, parameters: parameters.len() }
+    Step { sql, parameters: parameters.len(), answers: Some(plan) }
 }
 
-fn probe_step(plan: &Plan, probe: &Probe) -> Step {
-    step(plan, &probe.sql, &probe.parameters, Rows::One)
+fn probe_step<'a>(plan: &'a Plan, probe: &Probe) -> Step<'a> {
+    Step {
+        answers: (!probe.separate).then_some(plan),
+        ..as_json(plan, &probe.sql, &probe.parameters, Rows::One)
+    }
 }
 
-fn objects(rows: &DriverRows, shape: &Shape) -> Result<Vec<Map<String, Value>>> {
-    let object = |row: &tokio_postgres::Row| match shape.read(row.try_get(0).ok()?).ok()? {
-        Value::Object(fields) => Some(fields),
-        _ => None,
+/// The version in what a probe gave for one key.
+fn version(probed: Output<'_>) -> Option<Version> {
+    let rows = match probed {
+        Output::Written(answer) => {
+            let (Row::Found(_, version) | Row::Hidden(version)) = answer.ok()?.finish(None) else {
+                return None;
+            };
+            return version;
+        }
+        Output::Rows(rows) => rows,
     };
-    rows.iter().map(object).collect::<Option<_>>().ok_or_else(|| {
-        Error::Config(
-            "a row holds JSON that is nested too deeply or has too large a number: cast it to text".into(),
-        )
-    })
+    // Its type is not known here, and two decimals that round to one float must not pass as equal.
+    let value = |row: &tokio_postgres::Row| {
+        let Members(columns) = serde_json::from_str(row.try_get(0).ok()?).ok()?;
+        let text = columns.first()?.1.get();
+        let exact = |value: &Value| value.is_null() || value.is_string() || value.is_i64();
+        Some(serde_json::from_str(text).ok().filter(exact).unwrap_or_else(|| text.into()))
+    };
+    probed_version(&rows.iter().map(value).collect::<Option<Vec<_>>>()?)
+}
+
+/// One key's answer, from its query alone or from its query between two probes.
+fn answer(outputs: Vec<Output<'_>>) -> Result<Row> {
+    let (mut written, mut versions) = (None, Vec::new());
+    for output in outputs {
+        match output {
+            Output::Written(answer) => written = Some(answer?),
+            probed => versions.push(version(probed)),
+        }
+    }
+    // A version that is the same before and after the query is the version of its rows.
+    let probed = if let [before, after, ..] = &versions[..] {
+        before.clone().filter(|_| before == after)
+    } else {
+        None
+    };
+    Ok(written.ok_or_else(unsteady)?.finish(probed))
+}
+
+/// What a batch gave, once the faults of the statement itself have been sorted out.
+struct Loaded<T> {
+    opened: Vec<tokio_postgres::Row>,
+    /// One for each key.
+    answers: Vec<Result<T>>,
 }
 
 impl Prepared {
-    /// The rows of `opening`, and of each step for each key.
-    async fn run(
+    /// Runs the steps for each key, and has `read` make something of what they gave.
+    async fn run<T>(
         &self,
         pool: &Arc<Pool>,
-        opening: Option<&str>,
-        steps: &[Step],
+        opening: Option<&Step<'_>>,
+        steps: &[Step<'_>],
         keys: &[Parts],
-    ) -> Result<(DriverRows, Vec<Result<Vec<DriverRows>>>)> {
-        let connection = pool.take().await?;
-        let ran = batch::run(&connection, opening, steps, keys).await;
+        read: fn(Vec<Output<'_>>) -> Result<T>,
+    ) -> Result<Loaded<T>> {
         // An error in data belongs to its key. Any other is the statement's or the server's.
         let is_shared =
             |error: &tokio_postgres::Error| !matches!(errors::class(error), "21" | "22" | "23" | "P0");
-        let ran = ran.and_then(|(opened, answers)| {
-            let answers = answers.into_iter().map(|answer| match answer {
-                Err(error) if is_shared(&error) => Err(error),
-                own => Ok(own.map_err(|error| key_error(&error))),
+        let mut is_prepared = true;
+        loop {
+            let (connection, size) = (pool.take().await?, BatchSize::default());
+            let ran = Batch { opening, steps, keys, size: &size, is_prepared }.run(&connection).await;
+            let loaded = ran.and_then(|Ran { opened, outputs }| {
+                let answers = outputs.into_iter().map(|outputs| match outputs {
+                    Err(error) if is_shared(&error) => Err(error),
+                    own => Ok(own.map_err(|error| key_error(&error)).and_then(read)),
+                });
+                Ok(Loaded { opened, answers: answers.collect::<Result<_, _>>()? })
             });
-            Ok((opened, answers.collect::<Result<_, _>>()?))
-        });
-        match connection.end(ran) {
-            Ok(answers) => Ok(answers),
-            Err(error) if errors::is_passing(&error) => Err(errors::unavailable(&error)),
-            Err(error) => {
-                self.replan().await;
-                Err(Error::Config(format!("the database refuses the query: {}", errors::describe(&error))))
+            match connection.end(loaded) {
+                Ok(loaded) => return Ok(loaded),
+                Err(error) if errors::is_passing(&error) => return Err(errors::unavailable(&error)),
+                // A prepared statement keeps its parameters' types, even if a migration has replaced them.
+                Err(_) if is_prepared => is_prepared = false,
+                Err(error) => {
+                    self.replan().await;
+                    return Err(refused(&errors::describe(&error)));
+                }
             }
         }
     }
@@ -162,49 +213,15 @@ impl Prepared {
     async fn load_from(
         &self,
         pool: &Arc<Pool>,
-        opening: Option<&str>,
+        opening: Option<&Step<'_>>,
         keys: &[Parts],
-    ) -> Result<(DriverRows, Vec<Result<Row>>)> {
+    ) -> Result<Loaded<Row>> {
         let plan = self.planned.plan()?;
-        let separate = plan.probe.as_ref().filter(|probe| probe.separate);
-        // A version that is the same before and after the query is the version of its rows.
-        let query = [step(&plan, &plan.sql, &plan.parameters, plan.rows)];
-        let probing = || separate.map(|probe| probe_step(&plan, probe));
+        let query = [as_json(&plan, &plan.sql, &plan.parameters, plan.rows)];
+        let probing =
+            || plan.probe.as_ref().filter(|probe| probe.separate).map(|probe| probe_step(&plan, probe));
         let steps: Vec<_> = probing().into_iter().chain(query).chain(probing()).collect();
-        let (opened, answers) = self.run(pool, opening, &steps, keys).await?;
-        let shape = self.shape(&plan);
-        let row = |answer: Vec<DriverRows>| match (separate, &answer[..]) {
-            (Some(probe), [before, rows, after, ..]) => {
-                let [before, after] = [before, after].map(|rows| self.version(&plan, probe, rows));
-                plan.row(objects(rows, &shape)?, before.filter(|before| Some(before) == after.as_ref()))
-            }
-            _ => plan.row(objects(&answer[0], &shape)?, None),
-        };
-        Ok((opened, answers.into_iter().map(|answer| answer.and_then(row)).collect()))
-    }
-
-    fn shape(&self, plan: &Plan) -> Shape {
-        let shapes = self.database.shapes.lock();
-        Shape::row(
-            plan.columns.iter().filter_map(|it| Some((it.name.as_str(), shapes.get(&it.type_name)?.clone()))),
-        )
-    }
-
-    /// The version in what a probe gave for one key.
-    fn version(&self, plan: &Plan, probe: &Probe, rows: &DriverRows) -> Option<Version> {
-        if !probe.separate {
-            let rows = objects(rows, &self.shape(plan)).ok()?;
-            return probed_version(&rows.into_iter().flat_map(Map::into_values).collect::<Vec<_>>());
-        }
-        // Its type is not known here, and two decimals that round to one float must not pass as equal.
-        let value = |row: &tokio_postgres::Row| {
-            let fields: std::collections::HashMap<String, &serde_json::value::RawValue> =
-                serde_json::from_str(row.try_get(0).ok()?).ok()?;
-            let text = fields.into_values().next()?.get();
-            let exact = |value: &Value| value.is_null() || value.is_string() || value.is_i64();
-            Some(serde_json::from_str(text).ok().filter(exact).unwrap_or_else(|| text.into()))
-        };
-        probed_version(&rows.iter().map(value).collect::<Option<Vec<_>>>()?)
+        self.run(pool, opening, &steps, keys, answer).await
     }
 }
 
@@ -229,15 +246,16 @@ impl Query for Prepared {
     }
 
     async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Row>>> {
-        Ok(self.load_from(&self.database.loads, None, keys).await?.1)
+        Ok(self.load_from(&self.database.loads, None, keys).await?.answers)
     }
 
     async fn load_replica(&self, keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<Row>>)>> {
         let Some(replica) = &self.database.replica else { return Ok(None) };
         let namespace = string(&self.database.settings.namespace);
-        let opening = format!("SELECT stamp FROM freshline.stamps WHERE namespace = {namespace}");
-        let (opened, rows) = self.load_from(replica, Some(&opening), keys).await?;
-        Ok(opened.first().and_then(|row| row.try_get(0).ok()).map(|stamp| (stamp, rows)))
+        let sql = format!("SELECT stamp FROM freshline.stamps WHERE namespace = {namespace}");
+        let opening = Step { sql, parameters: 0, answers: None };
+        let Loaded { opened, answers } = self.load_from(replica, Some(&opening), keys).await?;
+        Ok(opened.first().and_then(|row| row.try_get(0).ok()).map(|stamp| (stamp, answers)))
     }
 
     fn has_probe(&self) -> bool {
@@ -247,7 +265,11 @@ impl Query for Prepared {
     async fn probe(&self, keys: &[Parts]) -> Result<Vec<Option<Version>>> {
         let plan = self.planned.plan()?;
         let Some(probe) = &plan.probe else { return Ok(vec![None; keys.len()]) };
-        let (_, answers) = self.run(&self.database.loads, None, &[probe_step(&plan, probe)], keys).await?;
-        Ok(answers.into_iter().map(|answer| self.version(&plan, probe, answer.ok()?.first()?)).collect())
+        // A `version_query` need not read the query's tables, so it would not notice that a grant is gone.
+        let opening = probe.separate.then(|| privilege_check(&plan.sql, plan.parameters.len()));
+        let read = |outputs: Vec<Output<'_>>| Ok(outputs.into_iter().next().and_then(version));
+        let probed =
+            self.run(&self.database.loads, opening.as_ref(), &[probe_step(&plan, probe)], keys, read).await?;
+        Ok(probed.answers.into_iter().map(|version| version.ok().flatten()).collect())
     }
 }

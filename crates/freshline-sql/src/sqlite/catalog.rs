@@ -7,12 +7,12 @@ use freshline_core::backend::Columns;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::triggers::{Keys, PIN, Trigger, UniqueIndex, triggers};
-use super::{Outcome, check_format, digest, is_statements_fault, value};
-use crate::catalog::{Catalog, Column, Kind, Purity, Relation};
-use crate::schema::{Description, Installed, Schema};
+use super::{Outcome, check_format, digest, value};
+use crate::catalog::{Catalog, Column, Kind, Relation};
+use crate::schema::{Installed, Schema};
 use crate::statement::after_keyword;
 use crate::watch::Watch;
-use crate::{Dialect, Field, ForeignKey};
+use crate::{Dialect, ForeignKey};
 
 pub(super) const OWN_TABLES: [&str; 6] = [
     "freshline_log",
@@ -41,10 +41,7 @@ impl Survey {
             rows(db, sql, [], |row| row.try_into().map(|(name, table, sql)| Stored { name, table, sql }))?;
         let own = all.iter().filter(|stored| stored.is_own());
         let version: i64 = db.query_row("PRAGMA schema_version", [], |row| row.get(0))?;
-        let mut catalog = Catalog::new(Dialect::Sqlite, vec!["main".into()]);
-        catalog.functions = functions(db)?;
-        let sql = "SELECT name FROM pragma_function_list WHERE type <> 's'";
-        catalog.aggregates.extend(rows::<String>(db, sql, [], |row| row.get(0))?);
+        let catalog = Catalog::new(Dialect::Sqlite, vec!["main".into()]);
         let mut survey = Self {
             schema: Schema { catalog, lease: lease(db)?, installed: BTreeMap::new() },
             keys: BTreeMap::new(),
@@ -61,7 +58,7 @@ impl Survey {
                     Kind::Uncovered("a system table")
                 }
                 "table" => Kind::Table,
-                "view" => Kind::View(sql),
+                "view" => Kind::View,
                 _ => Kind::Uncovered("a virtual table or a part of one"),
             };
             let mut relation =
@@ -125,19 +122,6 @@ pub(super) fn lease(db: &Connection) -> Outcome<Option<Duration>> {
     Ok(Some(Duration::from_millis(lease.into())))
 }
 
-pub(super) fn describe(db: &Connection, sql: &str) -> Outcome<Result<Description, String>> {
-    match db.prepare(sql) {
-        Ok(statement) => {
-            let fields =
-                statement.columns().map(|it| Field::new(it.name(), it.decl_type().unwrap_or_default()));
-            Ok(Ok(Description { parameters: Vec::new(), columns: fields.collect() }))
-        }
-        Err(rusqlite::Error::SqlInputError { msg, .. }) => Ok(Err(msg)),
-        Err(error) if is_statements_fault(&error) => Ok(Err(error.to_string())),
-        Err(error) => Err(error.into()),
-    }
-}
-
 pub(super) fn rows<T>(
     db: &Connection,
     sql: &str,
@@ -145,13 +129,6 @@ pub(super) fn rows<T>(
     read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
 ) -> Outcome<Vec<T>> {
     Ok(db.prepare_cached(sql)?.query_map(parameters, read)?.collect::<rusqlite::Result<_>>()?)
-}
-
-fn functions(db: &Connection) -> Outcome<BTreeMap<String, Purity>> {
-    // 0x800 is SQLITE_DETERMINISTIC, which aggregates do not carry.
-    let sql = "SELECT name, min(type <> 's' OR flags & 0x800 <> 0) FROM pragma_function_list GROUP BY name";
-    let purity = |is_pure| if is_pure { Purity::Immutable } else { Purity::Changing };
-    Ok(rows(db, sql, [], |row| Ok((row.get(0)?, purity(row.get(1)?))))?.into_iter().collect())
 }
 
 fn read_columns(db: &Connection, relation: &mut Relation, strict: bool) -> Outcome<Keys> {

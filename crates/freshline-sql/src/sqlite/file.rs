@@ -153,6 +153,7 @@ impl File {
         db.set_prepared_statement_cache_capacity(256);
         // Otherwise a misspelled "column" is silently a string.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        super::clock::watch(&db)?;
         Ok(Handle { db, identity: identity(metadata), modified: metadata.modified().ok(), seen: None })
     }
 

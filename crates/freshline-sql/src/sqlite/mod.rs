@@ -5,6 +5,8 @@
 //! live in a [file of their own](side); and a trigger [prunes](prune) the log where it can.
 
 mod catalog;
+mod clock;
+mod describe;
 mod entry;
 mod errors;
 mod file;
@@ -29,7 +31,8 @@ use parking_lot::Mutex;
 use self::errors::{Failure, Outcome, check_format, is_statements_fault};
 use self::file::File;
 use crate::backend::Backend;
-use crate::schema::{Descriptions, Inspect, Schema};
+use crate::description::Descriptions;
+use crate::schema::{Inspect, Schema};
 use crate::state::State;
 use crate::tracker::Tracker;
 use crate::watch::Needs;
@@ -85,10 +88,14 @@ impl Sqlite {
 impl Inspect for Sqlite {
     async fn inspect(&self, statements: &[String]) -> Result<(Schema, Descriptions)> {
         let statements = statements.to_vec();
-        let look = self.file.read(move |db| {
+        let look = self.file.run(move |db| {
+            // After an error the connection is closed, which ends the transaction.
+            db.execute_batch("BEGIN")?;
             let schema = catalog::Survey::read(db)?.schema;
-            let describe = |sql: String| Ok((sql.clone(), catalog::describe(db, &sql)?));
-            Ok((schema, statements.into_iter().map(describe).collect::<Outcome<_>>()?))
+            let describe = |sql: String| Ok((sql.clone(), describe::describe(db, &sql, &schema.catalog)?));
+            let described = statements.into_iter().map(describe).collect::<Outcome<_>>()?;
+            db.execute_batch("COMMIT")?;
+            Ok((schema, described))
         });
         look.await
     }

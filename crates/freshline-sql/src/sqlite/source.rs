@@ -5,14 +5,16 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use freshline_core::backend::{Bound, Query, QuerySpec, Row, Source};
-use freshline_core::{Error, Parts, Result, Rows, Tag, Template, Version};
-use rusqlite::{Connection, params_from_iter};
-use serde_json::{Map, Value};
+use freshline_core::{Error, Parts, Result, Tag, Template, Version};
+use rusqlite::{Connection, Statement};
+use serde_json::Value;
 
 use super::file::File;
-use super::{Outcome, Sqlite, is_statements_fault, value};
+use super::{Outcome, Sqlite, clock, is_statements_fault, value};
+use crate::description::Parameter;
 use crate::plan::{Plan, Probe, probed_version};
-use crate::schema::Parameter;
+use crate::rows::{BatchSize, RowWriter};
+use crate::statement::parameter_index;
 use crate::tracker::Planned;
 
 #[async_trait]
@@ -48,11 +50,12 @@ impl SqliteQuery {
     async fn each<T: Send + 'static>(
         &self,
         keys: &[Parts],
-        work: fn(&Connection, &Plan, &Parts) -> rusqlite::Result<Result<T>>,
+        work: fn(&Connection, &Plan, &Parts, &BatchSize) -> rusqlite::Result<Result<T>>,
     ) -> Result<Vec<Result<T>>> {
         let (plan, keys) = (self.planned.plan()?, keys.to_vec());
         let reading = self.file.read(move |db| {
-            let one = |key| match work(db, &plan, key) {
+            let size = BatchSize::default();
+            let one = |key| match work(db, &plan, key, &size) {
                 Err(error) if is_statements_fault(&error) => Ok(Err(Error::load(error))),
                 other => Ok(other?),
             };
@@ -81,17 +84,20 @@ impl Query for SqliteQuery {
     }
 
     async fn probe(&self, keys: &[Parts]) -> Result<Vec<Option<Version>>> {
-        let versions = self.each(keys, |db, plan, key| {
+        let versions = self.each(keys, |db, plan, key, _| {
             plan.probe.as_ref().map_or(Ok(None), |statement| probe(db, statement, key)).map(Ok)
         });
         Ok(versions.await?.into_iter().map(|version| version.ok().flatten()).collect())
     }
 }
 
-fn load(db: &Connection, plan: &Plan, key: &Parts) -> rusqlite::Result<Result<Row>> {
+fn load(db: &Connection, plan: &Plan, key: &Parts, size: &BatchSize) -> rusqlite::Result<Result<Row>> {
     let mut statement = db.prepare_cached(&plan.sql)?;
-    let mut found = statement.query(bound(&plan.parameters, key))?;
-    let (mut rows, mut columns) = (Vec::new(), Vec::new());
+    bind(&mut statement, &plan.parameters, key)?;
+    let (mut found, mut writer, mut columns) =
+        (statement.raw_query(), RowWriter::new(plan, size), Vec::new());
+    // An earlier statement on this thread may have read the clock.
+    clock::was_read();
     while let Some(row) = found.next()? {
         // The names are read after the first step, which prepares the statement again if the schema changed.
         if columns.is_empty() {
@@ -100,27 +106,38 @@ fn load(db: &Connection, plan: &Plan, key: &Parts) -> rusqlite::Result<Result<Ro
                 (column.name().to_owned(), is_flag || column.decl_type().is_some_and(value::is_boolean))
             }));
         }
-        let mut object = Map::with_capacity(columns.len());
-        for (index, (name, is_boolean)) in columns.iter().enumerate() {
-            object.insert(name.clone(), value::json(row.get_ref(index)?, *is_boolean));
-        }
-        rows.push(object);
-        if plan.rows == Rows::One && rows.len() > 1 {
-            break;
+        let written = columns.iter().enumerate().try_for_each(|(index, (name, is_boolean))| {
+            let value = row.get_ref(index).map_err(Error::load)?;
+            writer.field(name, |out| value::write_json(value, *is_boolean, out))
+        });
+        if let Err(error) = written.and_then(|()| writer.end_row()) {
+            return Ok(Err(error));
         }
     }
+    if clock::was_read() && plan.must_follow_rows {
+        return Ok(Err(Error::load(
+            "a row or the key gives a time function 'now' or 'localtime', so the answer would change with the \
+             clock: store fixed times, or set freshness = \"ttl\"",
+        )));
+    }
     let separate = plan.probe.as_ref().filter(|probe| probe.separate);
-    Ok(plan.row(rows, separate.map_or(Ok(None), |statement| probe(db, statement, key))?))
+    Ok(Ok(writer.finish(separate.map_or(Ok(None), |statement| probe(db, statement, key))?)))
 }
 
 fn probe(db: &Connection, probe: &Probe, key: &Parts) -> rusqlite::Result<Option<Version>> {
     let mut statement = db.prepare_cached(&probe.sql)?;
-    let values =
-        statement.query_map(bound(&probe.parameters, key), |row| Ok(value::json(row.get_ref(0)?, false)))?;
+    bind(&mut statement, &probe.parameters, key)?;
+    let values = statement.raw_query().mapped(|row| Ok(value::json(row.get_ref(0)?, false)));
     Ok(probed_version(&values.take(2).collect::<rusqlite::Result<Vec<Value>>>()?))
 }
 
-fn bound(parameters: &[Parameter], key: &Parts) -> impl rusqlite::Params {
-    let parts = parameters.iter().zip(key.iter());
-    params_from_iter(parts.map(|(parameter, part)| value::bind(parameter.spelling, part.text())))
+/// To SQLite `$2` is a name, and it numbers names in the order in which they first appear.
+fn bind(statement: &mut Statement<'_>, parameters: &[Parameter], key: &Parts) -> rusqlite::Result<()> {
+    for number in 1..=statement.parameter_count() {
+        let index = statement.parameter_name(number).and_then(parameter_index);
+        let found = index.and_then(|index| parameters.get(index).zip(key.get(index)));
+        let (parameter, part) = found.ok_or(rusqlite::Error::InvalidParameterCount(key.len(), number))?;
+        statement.raw_bind_parameter(number, value::bind(parameter.spelling, part.text()))?;
+    }
+    Ok(())
 }

@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 
+use freshline_core::{Error, Result, limits};
 use rusqlite::types::{Value, ValueRef};
 use serde_json::Value as Json;
 
+use crate::rows::{too_large, write_string};
 use crate::spelling::{Collation, Spelling, is_fraction};
 
 /// A trigger logs this much of a text or a blob.
@@ -94,6 +96,23 @@ pub(super) fn json(value: ValueRef<'_>, as_boolean: bool) -> Json {
         ValueRef::Real(real) => if real > 0.0 { "Infinity" } else { "-Infinity" }.into(),
         ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
         ValueRef::Blob(bytes) => hex(bytes).into(),
+    }
+}
+
+/// Appends what [`json`] gives.
+pub(super) fn write_json(value: ValueRef<'_>, as_boolean: bool, out: &mut Vec<u8>) -> Result<()> {
+    match value {
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) if bytes.len() > limits::VALUE_BYTES => {
+            Err(too_large())
+        }
+        ValueRef::Text(text) if text.starts_with(b"\\x") => {
+            write_string(&json(value, as_boolean).to_string(), out);
+            Ok(())
+        }
+        ValueRef::Text(text) => {
+            serde_json::to_writer(out, &String::from_utf8_lossy(text)).map_err(Error::load)
+        }
+        _ => serde_json::to_writer(out, &json(value, as_boolean)).map_err(Error::load),
     }
 }
 

@@ -60,7 +60,7 @@ pub(crate) async fn load(query: &dyn Query, key: impl Key) -> Result<Row> {
 
 pub(crate) async fn value(query: &dyn Query, key: impl Key) -> Value {
     match load(query, key).await.unwrap() {
-        Row::Found(value, _) => value,
+        Row::Found(text, _) => serde_json::from_slice(&text).unwrap(),
         other => panic!("{other:?}"),
     }
 }

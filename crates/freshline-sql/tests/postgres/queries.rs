@@ -64,7 +64,7 @@ async fn a_batch_answers_each_key_in_order_and_one_keys_fault_is_its_own() {
         assert_eq!(rows.len(), 500);
         for five in rows.chunks(5) {
             assert!(matches!(&five[0], Err(Error::Input(text)) if !text.contains("secret")), "{five:?}");
-            assert_eq!(five[1].as_ref().unwrap(), &Row::Found(json!({"n": 6}), None));
+            assert_eq!(five[1].as_ref().unwrap(), &Row::Found(json!({"n": 6}).to_string().into(), None));
             assert!(
                 matches!(five[2..], [Err(Error::Config(_)), Err(Error::Load(_)), Ok(Row::Absent)]),
                 "{five:?}"
@@ -106,7 +106,7 @@ async fn with_no_log_nothing_is_installed_and_versions_are_probed() {
     assert_eq!(versions, [Some(Version::Number(1)), Some(Version::Number(4)), None]);
     assert_eq!(
         load(&*list, (10, 5)).await.unwrap(),
-        Row::Found(json!([{"id": 2}, {"id": 1}]), Some(5.into()))
+        Row::Found(json!([{"id": 2}, {"id": 1}]).to_string().into(), Some(5.into()))
     );
     assert_eq!(list.probe(&[(10, 5).to_parts(), (99, 5).to_parts()]).await.unwrap(), [Some(5.into()), None]);
 
@@ -137,7 +137,7 @@ async fn a_replica_gives_the_stamp_that_it_has_reached_with_its_values() {
     let read = async || {
         let (stamp, mut rows) = query.load_replica(&[1.to_parts()]).await.unwrap()?;
         let Row::Found(row, _) = rows.remove(0).unwrap() else { panic!("no row") };
-        Some((stamp, row["title"].clone()))
+        Some((stamp, serde_json::from_slice::<serde_json::Value>(&row).unwrap()["title"].clone()))
     };
     assert_eq!(read().await, None);
     source.record_stamp(b"first").await.unwrap();
@@ -192,14 +192,20 @@ async fn a_version_that_moves_during_a_load_is_unknown() {
     let probed =
         QuerySpec { version_query: Some("SELECT version FROM versions".into()), ..spec("SELECT n FROM t") };
     let query = open(&server.url()).await.source().prepare(&probed).await.unwrap();
-    assert_eq!(load(&*query, ()).await.unwrap(), Row::Found(json!({"n": 1}), Some(1.into())));
+    assert_eq!(
+        load(&*query, ()).await.unwrap(),
+        Row::Found(json!({"n": 1}).to_string().into(), Some(1.into()))
+    );
     let writer = server.client().await;
     writer.batch_execute("BEGIN; LOCK t; UPDATE t SET n = 2; UPDATE versions SET version = 2").await.unwrap();
     let committing = async {
         eventually("the load waits", async || count(&server, "pg_locks WHERE NOT granted").await == 1).await;
         writer.batch_execute("COMMIT").await.unwrap();
     };
-    assert_eq!(tokio::join!(load(&*query, ()), committing).0.unwrap(), Row::Found(json!({"n": 2}), None));
+    assert_eq!(
+        tokio::join!(load(&*query, ()), committing).0.unwrap(),
+        Row::Found(json!({"n": 2}).to_string().into(), None)
+    );
 }
 
 #[tokio::test]
@@ -217,10 +223,10 @@ async fn a_query_that_may_run_a_users_cast_is_refused() {
     for (sql, cast) in [
         ("SELECT id::text FROM things", None),
         ("SELECT mood FROM things", None),
-        ("SELECT CAST(mood AS TEXT) FROM things", Some("from mood to text")),
-        ("SELECT * FROM said", Some("from mood to text")),
-        ("SELECT sizes FROM things", Some("from size to json")),
-        ("SELECT (id + 1)::public.Code FROM things", Some("from integer to code")),
+        ("SELECT CAST(mood AS TEXT) FROM things", Some("from public.mood to text")),
+        ("SELECT * FROM said", Some("from public.mood to text")),
+        ("SELECT sizes FROM things", Some("from public.size to json")),
+        ("SELECT (id + 1)::public.Code FROM things", Some("from integer to public.code")),
     ] {
         match (database.install(&queries(&[sql])).await, cast) {
             (Err(error), Some(cast)) => assert!(error.to_string().contains(cast), "{sql}: {error}"),

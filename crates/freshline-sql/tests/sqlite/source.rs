@@ -20,7 +20,7 @@ async fn rows_become_json() {
     let spec = query("SELECT *, id > 0 AS shown FROM t WHERE id = $1");
     let rows = load(&app, QuerySpec { visible_column: Some("Shown".into()), ..spec }, &["1"]).await;
     let expected = json!({"id": 1, "flag": true, "big": i64::MAX, "ratio": 0.5, "bytes": "\\x00ff", "text": null, "shown": true});
-    assert_eq!(rows[0].clone().unwrap(), Row::Found(expected, None));
+    assert_eq!(rows[0].clone().unwrap(), Row::Found(expected.to_string().into(), None));
 }
 
 #[tokio::test]
@@ -57,6 +57,6 @@ async fn with_no_log_only_a_probe_proves_a_cache() {
         assert!(query.has_probe());
         assert_eq!(query.probe(&keys).await.unwrap(), [Some(version.clone()), None]);
         let loaded = query.load(&keys).await.unwrap().remove(0).unwrap();
-        assert_eq!(loaded, Row::Found(json!({"version": 1}), Some(version)));
+        assert_eq!(loaded, Row::Found(json!({"version": 1}).to_string().into(), Some(version)));
     }
 }

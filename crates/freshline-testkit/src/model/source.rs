@@ -87,15 +87,18 @@ impl Planned {
             Select::Member => rows.find(|row| [row.owner, row.value] == *key),
             Select::NotesOf => {
                 let list: Vec<_> = rows.filter(|row| row.owner == key[0] && shown(row)).collect();
-                return Ok(backend::Row::Found(json!(list), None));
+                return Ok(backend::Row::Found(json!(list).to_string().into(), None));
             }
             Select::Total => {
-                return Ok(backend::Row::Found(json!(rows.map(|row| row.value).sum::<i64>()), None));
+                return Ok(backend::Row::Found(
+                    json!(rows.map(|row| row.value).sum::<i64>()).to_string().into(),
+                    None,
+                ));
             }
         };
         let version = one.filter(|_| self.spec.version_column.is_some()).map(|row| row.version.into());
         Ok(match one {
-            Some(row) if shown(&row) => backend::Row::Found(json!(row), version),
+            Some(row) if shown(&row) => backend::Row::Found(json!(row).to_string().into(), version),
             Some(_) => backend::Row::Hidden(version),
             None => backend::Row::Absent,
         })

@@ -181,15 +181,11 @@ impl Config {
         if let Some(tls) = &mut self.server.tls {
             (tls.cert, tls.key) = (folder.join(&tls.cert), folder.join(&tls.key));
         }
-        let Some((scheme, rest)) =
-            self.source.url.as_ref().and_then(|url| url.expose().trim().split_once(':'))
-        else {
-            return;
-        };
-        let path = rest.strip_prefix("//").unwrap_or(rest);
-        if scheme.eq_ignore_ascii_case("sqlite") && !path.is_empty() && !path.starts_with(':') {
-            let folder = folder.to_string_lossy().replace('%', "%25").replace('?', "%3F");
-            self.source.url = Some(format!("sqlite:{}", Path::new(&folder).join(path).display()).into());
+        #[cfg(feature = "sql")]
+        if let Some(url) =
+            self.source.url.as_ref().and_then(|url| freshline_sql::anchor_url(url.expose(), folder))
+        {
+            self.source.url = Some(url.into());
         }
     }
 }

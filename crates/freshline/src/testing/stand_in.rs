@@ -44,12 +44,12 @@ impl StandIn {
                 .map_or(&[][..], |list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
             let shown =
                 rows.iter().filter_map(|row| self.shows(row).map(|is| is.then(|| row.clone())).transpose());
-            return Ok(Row::Found(shown.collect::<Result<Value>>()?, None));
+            return Ok(Row::Found(shown.collect::<Result<Value>>()?.to_string().into(), None));
         }
         let Some(row) = stored else { return Ok(Row::Absent) };
         let version =
             self.spec.version_column.as_ref().and_then(|column| row[column].as_i64()).map(Version::from);
-        Ok(if self.shows(row)? { Row::Found(row.clone(), version) } else { Row::Hidden(version) })
+        Ok(if self.shows(row)? { Row::Found(row.to_string().into(), version) } else { Row::Hidden(version) })
     }
 }
 

@@ -93,6 +93,14 @@ impl Direct {
         }
     }
 
+    /// Whether the database can prepare this.
+    pub(crate) async fn accepts(&self, sql: &str) -> bool {
+        match self {
+            Self::Sqlite(_, db) => db.prepare(sql).is_ok(),
+            Self::Postgres(_, client) => client.prepare(sql).await.is_ok(),
+        }
+    }
+
     pub(crate) async fn query(&self, sql: &str) -> Table {
         match self {
             Self::Sqlite(_, db) => {

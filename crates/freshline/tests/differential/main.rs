@@ -2,12 +2,17 @@
 //!
 //! `FRESHLINE_SEEDS=100..200` runs other seeds, and a failure names the one to replay.
 
+mod checked;
 mod databases;
+mod dependencies;
 mod everyday;
+mod keywords;
 mod loaders;
+mod refusals;
 #[path = "../setup/mod.rs"]
 mod setup;
 mod unlogged;
+mod values;
 mod workload;
 
 use std::ops::Range;

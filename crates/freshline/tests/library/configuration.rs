@@ -168,7 +168,7 @@ fn relative_paths_start_from_the_files_folder() {
     let (path, here) = (folder.path().join("freshline.toml"), folder.path().display());
     for (written, resolved) in [
         ("sqlite:data/a.db", format!("sqlite:{here}/data/a.db")),
-        ("SQLite://a.db?mode=rw", format!("sqlite:{here}/a.db?mode=rw")),
+        ("SQLite://a.db?mode=rw", format!("sqlite:{here}/a.db")),
         ("sqlite:///var/a.db", "sqlite:/var/a.db".into()),
     ] {
         std::fs::write(&path, format!("source.url = '{written}'\nserver.tls = {{ cert = 'c', key = 'k' }}"))

@@ -61,14 +61,11 @@ async fn a_users_code_stops_the_cache_until_it_is_dropped() {
 async fn an_operator_made_from_built_in_code_gives_its_answer_at_once_and_other_functions_change_nothing() {
     let (server, redis) = (Postgres::start().await, Redis::start().await);
     server.execute(SCHEMA).await;
-    let node = start(&server, &redis, "SELECT title < title AS it FROM notes WHERE id = $1").await;
-    eventually("a hit", async || read(&node).await.unwrap() == (false.into(), Tier::Memory)).await;
+    let node = start(&server, &redis, "SELECT title || id AS it FROM notes WHERE id = $1").await;
+    eventually("a hit", async || read(&node).await.unwrap() == ("One1".into(), Tier::Memory)).await;
     server.execute("CREATE FUNCTION lower(varchar) RETURNS text RETURN 'x'").await;
     assert_eq!(read(&node).await.unwrap().1, Tier::Memory);
 
-    let operator =
-        "CREATE FUNCTION same(varchar, varchar) RETURNS boolean LANGUAGE internal IMMUTABLE AS 'texteq';
-        CREATE OPERATOR < (FUNCTION = same, LEFTARG = varchar, RIGHTARG = varchar)";
-    server.superuser().await.batch_execute(operator).await.unwrap();
-    assert_eq!(read(&node).await.unwrap().0, true);
+    server.execute("CREATE OPERATOR || (FUNCTION = repeat, LEFTARG = text, RIGHTARG = int)").await;
+    assert_eq!(read(&node).await.unwrap().0, "One");
 }

@@ -16,48 +16,19 @@ SELECT json_build_object(
       'inner', coalesce(r.rngsubtype, nullif(typbasetype, 0), typelem)::bigint))
     FROM pg_type t LEFT JOIN pg_range r ON t.oid IN (rngtypid, rngmultitypid)
     WHERE typrelid = 0 AND NOT EXISTS (SELECT FROM pg_type e WHERE e.oid = t.typelem AND e.typrelid <> 0)),
-  'functions', (
-    SELECT json_object_agg(proname, json_build_array(purity, revision)) FROM (
-      SELECT proname, max(CASE
-        WHEN p.oid >= 16384 AND NOT (lanname IN ('c', 'internal') AND EXISTS (
-          SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')) THEN 2
-        WHEN provolatile = 'i' THEN 0 ELSE 1 END) AS purity, sum(hashtext(p.xmin::text)) AS revision
-      FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE prorettype <> 'trigger'::regtype GROUP BY proname) f),
+  'function_revisions', (
+    SELECT json_object_agg(proname, revision) FROM (
+      SELECT proname, sum(hashtext(xmin::text)) AS revision
+      FROM pg_proc WHERE prorettype <> 'trigger'::regtype GROUP BY proname) f),
   -- This and the functions' revisions add up to what `code.sql` gives.
   'operator_revision', (
     SELECT coalesce(sum(hashtext(xmin::text)), 0)
     FROM (SELECT xmin FROM pg_operator WHERE oid >= 16384 UNION ALL SELECT xmin FROM pg_cast WHERE oid >= 16384) own),
-  'aggregates', ARRAY(SELECT DISTINCT proname FROM pg_proc WHERE prokind = 'a'),
-  'user_casts', ARRAY(
-    SELECT json_build_object(
-      'name', format('from %s to %s', castsource::regtype, casttarget::regtype),
-      'sources', array_agg(format_type(holder, NULL) ORDER BY holder) FILTER (WHERE is_source),
-      'targets', array_agg(format_type(holder, NULL) ORDER BY holder) FILTER (WHERE NOT is_source),
-      'own_source', castsource >= 16384, 'own_target', casttarget >= 16384,
-      -- WHERE, LIMIT and subscripts apply assignment casts, and to_json any cast to json.
-      'automatic', castcontext = 'i' OR (castsource >= 16384 AND casttarget IN ('json'::regtype, 'jsonb'::regtype))
-        OR (castcontext = 'a' AND casttarget IN ('bool'::regtype, 'int4'::regtype, 'int8'::regtype)))
-    FROM pg_cast k JOIN pg_proc p ON p.oid = castfunc JOIN pg_language l ON l.oid = prolang, LATERAL (
-      WITH RECURSIVE holders (holder, is_source) AS (
-        VALUES (castsource, true), (casttarget, false)
-        UNION
-        SELECT whole, is_source FROM holders, LATERAL (
-          SELECT oid FROM pg_type WHERE holder IN (typbasetype, typelem)
-          UNION ALL SELECT reltype FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
-            WHERE holder >= 16384 AND atttypid = holder AND reltype <> 0
-        ) wholes (whole))
-      TABLE holders) h
-    WHERE p.oid >= 16384 AND lanname NOT IN ('c', 'internal')
-    GROUP BY castsource, casttarget, castcontext ORDER BY castsource, casttarget),
-  'user_operators', ARRAY(
-    SELECT DISTINCT oprname FROM pg_operator o JOIN pg_proc p ON p.oid = oprcode JOIN pg_language l ON l.oid = prolang
-    WHERE o.oid >= 16384 AND p.oid >= 16384 AND lanname NOT IN ('c', 'internal')),
   'relations', ARRAY(
     SELECT json_build_object(
       'id', c.oid::bigint, 'schema', nspname, 'name', relname, 'row_security', relrowsecurity,
       'owned_by_another', NOT pg_has_role(relowner, 'USAGE'),
       'kind', CASE WHEN NOT own THEN 'system' ELSE relkind::text END,
-      'view', CASE WHEN own AND relkind = 'v' THEN pg_get_viewdef(c.oid) END,
       'children', ARRAY(SELECT inhrelid::bigint FROM pg_inherits WHERE inhparent = c.oid ORDER BY 1),
       'columns', ARRAY(
         SELECT json_build_object('name', attname, 'type_name', format_type(atttypid, atttypmod),

@@ -1,60 +1,32 @@
-//! What a query's outline says about its rows.
+//! Finds what would let a guard's query give a row for someone who is not a member.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    Expr, GroupByExpr, JoinOperator, Query, Select, SelectItem, SetExpr, TableFactor, TableWithJoins, Visit,
-    Visitor, visit_expressions,
+    Expr, GroupByExpr, JoinOperator, Query, Select, TableFactor, TableWithJoins, Visit, Visitor,
+    visit_expressions,
 };
 
-use super::scope::{identifiers, parameter};
-use super::{Analysis, purity};
-use crate::Dialect;
-use crate::catalog::{Catalog, Kind};
+use super::expression::function_name;
+use super::scope::parameter;
+use crate::statement::is_among;
 
 /// The aggregates that are syntax, and so in no catalog.
 const AGGREGATES: &str = "json_arrayagg json_objectagg";
-
-/// See [`Analysis::plain_columns`].
-pub(super) fn plain_columns(query: &Query, analysis: &Analysis<'_>, dialect: Dialect) -> Vec<Option<String>> {
-    let (SetExpr::Select(select), [only]) = (&*query.body, &analysis.occurrences[..]) else {
-        return Vec::new();
-    };
-    let [TableWithJoins { relation: TableFactor::Table { args: None, .. }, joins }] = &select.from[..] else {
-        return Vec::new();
-    };
-    let relation = only.relation;
-    let is_fixed = |name: &String| only.terms.iter().any(|(column, _)| column.name == *name);
-    let is_one_row = relation.unique.iter().any(|key| key.iter().all(is_fixed))
-        && (relation.children.is_empty() || relation.kind == Kind::Partitioned);
-    if !is_one_row || !joins.is_empty() || query.with.is_some() || !analysis.views.is_empty() {
-        return Vec::new();
-    }
-    let own = |expr: &Expr| {
-        let name = dialect.fold(identifiers(expr)?.last()?);
-        relation.columns.iter().map(|column| &column.name).find(|it| dialect.same(it, &name)).cloned()
-    };
-    let columns = select.projection.iter().flat_map(|item| match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => vec![own(expr)],
-        _ => relation.columns.iter().map(|column| Some(column.name.clone())).collect(),
-    });
-    // Another item may stand for several columns, `(address).*`, and shift the rest.
-    let expands = |item: &SelectItem| item.to_string().ends_with(").*");
-    if select.projection.iter().any(expands) { Vec::new() } else { columns.collect() }
-}
 
 /// What lets this SELECT of `query` give a row although the key matched none.
 pub(super) fn answers_anyone(
     select: &Select,
     query: &Query,
     has_ctes: bool,
-    catalog: &Catalog,
+    aggregates: &BTreeSet<String>,
 ) -> Option<&'static str> {
     let is_grouped = matches!(&select.group_by, GroupByExpr::Expressions(by, _) if !by.is_empty());
     let is_aggregate = |expr: &Expr| {
         let Expr::Function(function) = expr else { return false };
-        let name = purity::name(function);
-        function.over.is_none() && (catalog.aggregates.contains(&name) || purity::is_among(AGGREGATES, &name))
+        let name = function_name(function);
+        function.over.is_none() && (aggregates.contains(&name) || is_among(AGGREGATES, &name))
     };
     let aggregates = has(&select.projection, is_aggregate)
         || has(&select.distinct, is_aggregate)

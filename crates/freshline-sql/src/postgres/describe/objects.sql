@@ -1,0 +1,62 @@
+-- What the catalog says of the functions ($1), operators ($2), relations ($3) and types ($4) in a parse tree.
+-- Objects below 16384 are built in.
+WITH RECURSIVE types (id) AS (
+  SELECT unnest($4::oid[])
+  UNION
+  SELECT part FROM types JOIN pg_type t ON t.oid = id, LATERAL (
+    VALUES (typelem), (typbasetype)
+    UNION ALL SELECT rngsubtype FROM pg_range WHERE id IN (rngtypid, rngmultitypid)
+    UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
+  ) parts (part) WHERE part <> 0
+), json_casts AS (
+  -- to_json applies these without a trace in the tree.
+  SELECT castsource, castfunc FROM pg_cast
+  WHERE castsource = ANY (ARRAY(SELECT id FROM types WHERE id >= 16384))
+    AND casttarget IN ('json'::regtype, 'jsonb'::regtype) AND castfunc <> 0
+), operators AS (
+  SELECT oid, oprname, oprcode::oid FROM pg_operator WHERE oid = ANY ($2)
+)
+SELECT json_build_object(
+  'functions', (
+    SELECT coalesce(json_object_agg(p.oid, json_build_object(
+      'name', proname, 'arguments', proargtypes::oid[]::bigint[], 'volatility', provolatile,
+      'is_aggregate', prokind = 'a', 'is_permitted', has_function_privilege(p.oid, 'EXECUTE'),
+      'origin', CASE
+        WHEN p.oid < 16384 THEN 'built_in'
+        -- An aggregate has no language of its own, so the functions that it is made from are looked at too.
+        WHEN EXISTS (
+          SELECT FROM pg_proc part JOIN pg_language l ON l.oid = part.prolang
+          WHERE part.oid = ANY (ARRAY[p.oid, a.aggtransfn, a.aggfinalfn]::oid[]) AND lanname NOT IN ('c', 'internal')
+        ) THEN 'user'
+        -- The server makes functions for a user's range type, which belong to that type.
+        WHEN EXISTS (
+          SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype IN ('e', 'i')
+        ) THEN 'extension'
+        ELSE 'user' END,
+      'cast', (SELECT format('from %s to %s', castsource::regtype, casttarget::regtype)
+        FROM pg_cast WHERE p.oid >= 16384 AND castfunc = p.oid LIMIT 1))), '{}')
+    FROM pg_proc p LEFT JOIN pg_aggregate a ON aggfnoid = p.oid
+    WHERE p.oid = ANY ($1 || ARRAY(SELECT oprcode FROM operators UNION SELECT castfunc FROM json_casts))),
+  'operators', (
+    SELECT coalesce(json_object_agg(oid, json_build_object('symbol', oprname, 'function', oprcode::bigint)), '{}')
+    FROM operators),
+  'relations', (
+    SELECT coalesce(json_object_agg(c.oid, json_build_object(
+      'schema', nspname, 'name', relname,
+      'columns', (SELECT coalesce(json_object_agg(attnum, attname), '{}') FROM pg_attribute WHERE attrelid = c.oid),
+      'definition', (SELECT ev_action::text FROM pg_rewrite WHERE relkind = 'v' AND ev_class = c.oid AND ev_type = '1')
+    )), '{}')
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ($3)),
+  'types', (
+    SELECT coalesce(json_object_agg(t.oid, json_build_object(
+      'own_name', CASE WHEN t.oid >= 16384 THEN typname END,
+      'element', nullif(coalesce(nullif(typbasetype, 0), CASE WHEN typlen = -1 THEN typelem END), 0)::bigint,
+      'bound', (SELECT rngsubtype::bigint FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)),
+      'fields', ARRAY(
+        SELECT atttypid::bigint FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped
+        ORDER BY attnum),
+      'json_casts', ARRAY(SELECT castfunc::bigint FROM json_casts WHERE castsource = t.oid),
+      'checks', ARRAY(SELECT conbin::text FROM pg_constraint WHERE typtype = 'd' AND contypid = t.oid AND contype = 'c')
+    )), '{}')
+    FROM pg_type t WHERE t.oid = ANY (ARRAY(SELECT id FROM types)))
+)::text
