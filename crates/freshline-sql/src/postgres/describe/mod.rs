@@ -42,7 +42,7 @@ pub(super) async fn describe(pool: &Arc<Pool>, statements: &[String], types: &Ty
     if connection.begin(Transaction::Write).await.is_err() {
         // A standby cannot make the function, but it can still name the relations.
         connection.run("ROLLBACK").await?;
-        connection.begin(Transaction::Load).await?;
+        connection.begin(Transaction::Snapshot).await?;
     }
     connection.run("SET LOCAL lock_timeout = '50ms'; SET LOCAL jit = off; SAVEPOINT unlocked").await?;
     let mut describer =
