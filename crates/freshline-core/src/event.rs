@@ -12,7 +12,7 @@ use crate::{Error, Result, Tag};
 /// node.apply(&event).await?;
 /// # Ok(()) });
 /// ```
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Event {
     /// The table, or the kind of thing.
     pub table: String,

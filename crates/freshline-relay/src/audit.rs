@@ -233,6 +233,7 @@ impl Auditor<'_> {
             headers: shared.chain([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]).collect(),
             body: json!({"table": self.table.name(), "keys": keys}).to_string().into(),
             target,
+            ..Message::default()
         };
         let failed = |cause: String| Error::Unavailable(format!("`verify_url`: {cause}"));
         let response = self.http.call(&question).await.map_err(|failure| failed(failure.cause))?;

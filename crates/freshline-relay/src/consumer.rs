@@ -1,18 +1,22 @@
 //! Reads events from JetStream and hands them to a node.
 
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::pull;
+use async_nats::jetstream::consumer::{self, PullConsumer, pull};
 use async_nats::jetstream::context::GetStreamByNameErrorKind;
 use async_nats::jetstream::{AckKind, Context, Message};
 use freshline_core::{Error, Event, Result};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::address::{parse_url, split_nats};
+use crate::checkpoint::{Checkpoint, Progress};
 use crate::nats::{NO_STREAM, connect};
 
 /// The wait before a message that could not be applied comes again, and before subscribing again.
@@ -20,6 +24,10 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Applying an event writes to the log, so many run together and share their round trips.
 const EVENTS_AT_ONCE: usize = 32;
 const MESSAGES_AT_ONCE: usize = 8;
+/// How often the stream is checked for a gap.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// How often the checkpoint is stored, which all the servers of a cluster have to agree on.
+const STORE_EVERY: Duration = Duration::from_secs(10);
 
 /// A durable JetStream consumer of events, such as those that another service's relay publishes.
 ///
@@ -38,6 +46,10 @@ pub struct Consumer {
     applied: AtomicU64,
     malformed: AtomicU64,
     failed: AtomicU64,
+    gaps: AtomicU64,
+    progress: Mutex<Progress>,
+    /// When this process last stored the checkpoint.
+    stored_at: Mutex<Option<Instant>>,
 }
 
 /// What a [`Consumer`] has done since it connected.
@@ -57,6 +69,8 @@ pub struct Counts {
     pub malformed: u64,
     /// Attempts to apply an event that failed. Its message comes again.
     pub failed: u64,
+    /// Times that the stream may have lost messages, for each of which [`Event::EVERYTHING`] was applied.
+    pub gaps: u64,
 }
 
 impl Consumer {
@@ -91,6 +105,9 @@ impl Consumer {
             applied: AtomicU64::new(0),
             malformed: AtomicU64::new(0),
             failed: AtomicU64::new(0),
+            gaps: AtomicU64::new(0),
+            progress: Mutex::default(),
+            stored_at: Mutex::default(),
         };
         consumer.durable().await?;
         Ok(consumer)
@@ -100,6 +117,9 @@ impl Consumer {
     ///
     /// A message is acknowledged once all its events are applied. An event that cannot be read, or for which
     /// `apply` returns [`Error::Input`], is counted and skipped. After any other error the message comes again.
+    ///
+    /// If the stream has lost messages that were not handled, `apply` gets an event whose table is
+    /// [`Event::EVERYTHING`]. A new consumer begins with one too, since it cannot know what came before it.
     ///
     /// ```no_run
     /// # async fn example(consumer: freshline::relay::Consumer, shutdown: impl Future<Output = ()>) {
@@ -113,7 +133,7 @@ impl Consumer {
     {
         let work = async {
             loop {
-                let error = self.consume(&apply).await;
+                let Err(error) = self.consume(&apply).await;
                 tracing::warn!(consumer = self.name, %error, "subscribing again");
                 tokio::time::sleep(RETRY).await;
             }
@@ -131,12 +151,12 @@ impl Consumer {
     /// # }
     /// ```
     pub fn counts(&self) -> Counts {
-        let [applied, malformed, failed] =
-            [&self.applied, &self.malformed, &self.failed].map(|n| n.load(Relaxed));
-        Counts { applied, malformed, failed }
+        let [applied, malformed, failed, gaps] =
+            [&self.applied, &self.malformed, &self.failed, &self.gaps].map(|n| n.load(Relaxed));
+        Counts { applied, malformed, failed, gaps }
     }
 
-    async fn durable(&self) -> Result<async_nats::jetstream::consumer::PullConsumer> {
+    async fn durable(&self) -> Result<PullConsumer> {
         let stream =
             self.context.stream_by_subject(&self.subject).await.map_err(|error| match error.kind() {
                 GetStreamByNameErrorKind::NotFound => Error::Config(NO_STREAM.into()),
@@ -159,24 +179,54 @@ impl Consumer {
     }
 
     /// Runs until the subscription breaks.
-    async fn consume<T, F: Future<Output = Result<T>>>(&self, apply: &impl Fn(Event) -> F) -> Error {
-        let messages = async {
-            let durable = self.durable().await?;
-            let pull = durable.stream().max_messages_per_batch(MESSAGES_AT_ONCE * 4);
-            pull.heartbeat(Duration::from_secs(5)).messages().await.map_err(unavailable)
-        };
-        let messages = match messages.await {
-            Ok(messages) => messages,
-            Err(error) => return error,
-        };
+    async fn consume<T, F: Future<Output = Result<T>>>(
+        &self,
+        apply: &impl Fn(Event) -> F,
+    ) -> Result<Infallible> {
+        let durable = self.durable().await?;
+        self.check_for_gap(&durable, apply).await?;
+        let pull = durable.stream().max_messages_per_batch(MESSAGES_AT_ONCE * 4);
+        let messages = pull.heartbeat(Duration::from_secs(5)).messages().await.map_err(unavailable)?;
         let handled =
             messages.map(|message| async { self.handle(message.map_err(unavailable)?, apply).await });
-        let mut handled = pin!(handled.buffer_unordered(MESSAGES_AT_ONCE));
-        loop {
-            if let Err(error) = handled.next().await.unwrap_or_else(|| Err(unavailable("the stream ended"))) {
-                return error;
+        let handling = async {
+            handled.buffer_unordered(MESSAGES_AT_ONCE).try_collect::<()>().await?;
+            Err(unavailable("the stream ended"))
+        };
+        let checking = async {
+            loop {
+                tokio::time::sleep(CHECK_EVERY).await;
+                self.check_for_gap(&durable, apply).await?;
             }
+        };
+        tokio::select! { ended = handling => ended, ended = checking => ended }
+    }
+
+    /// Applies [`Event::EVERYTHING`] if messages were lost, and only then moves the checkpoint past them.
+    async fn check_for_gap<T, F: Future<Output = Result<T>>>(
+        &self,
+        durable: &PullConsumer,
+        apply: &impl Fn(Event) -> F,
+    ) -> Result<()> {
+        let info = durable.get_info().await.map_err(unavailable)?;
+        let stream = self.context.get_stream(&info.stream_name).await.map_err(unavailable)?;
+        let finding = self.progress.lock().check(&info, stream.cached_info());
+        if finding.has_gap {
+            tracing::warn!(
+                consumer = self.name,
+                "the consumer is new or its stream lost messages, so every entry is void"
+            );
+            apply(Event { table: Event::EVERYTHING.into(), ..Event::default() }).await?;
+            self.gaps.fetch_add(1, Relaxed);
         }
+        self.progress.lock().adopt(&finding);
+        let is_due = self.stored_at.lock().is_none_or(|at| at.elapsed() >= STORE_EVERY);
+        if (finding.has_gap || is_due) && Checkpoint::stored(&info) != Some(finding.next) {
+            let config = consumer::Config { description: finding.next.description(), ..info.config };
+            stream.create_consumer(config).await.map_err(unavailable)?;
+            *self.stored_at.lock() = Some(Instant::now());
+        }
+        Ok(())
     }
 
     async fn handle<T, F: Future<Output = Result<T>>>(
@@ -203,6 +253,9 @@ impl Consumer {
                     self.failed.fetch_add(1, Relaxed)
                 }
             };
+        }
+        if let (AckKind::Ack, Ok(info)) = (answer, message.info()) {
+            self.progress.lock().note_handled(info.stream_sequence);
         }
         message.ack_with(answer).await.map_err(unavailable)
     }

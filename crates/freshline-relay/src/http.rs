@@ -6,16 +6,20 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use freshline_core::{Span, SubscriberConfig};
-use reqwest::header::RETRY_AFTER;
-use reqwest::{Client, Response, redirect};
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{Client, Response, StatusCode, redirect};
 use rustls::{ClientConfig, RootCertStore};
 
+use crate::bulk;
 use crate::message::Message;
 use crate::signature::{SIGNATURE_HEADER, sign};
 use crate::sink::{Failure, Sink};
 
-/// How much of an acknowledgement's body is read, so that its connection can be used again.
+/// The longest JSON answer that is searched for errors.
+const ANSWER_BYTES: usize = 4 << 20;
+/// How much of any other answer is read, and for how long, so that its connection can be used again.
 const DRAINED_BYTES: usize = 64 * 1024;
+const DRAIN_TIME: Duration = Duration::from_millis(100);
 
 /// TLS with the system's roots. It names its provider, since the process-wide one is the application's.
 pub(crate) fn tls() -> Result<ClientConfig, String> {
@@ -37,7 +41,6 @@ pub(crate) struct Http {
     client: Client,
     secret: Option<String>,
     timeout: Duration,
-    accept: Vec<u16>,
 }
 
 impl Http {
@@ -49,15 +52,10 @@ impl Http {
             .user_agent(concat!("freshline/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|error| format!("no HTTP client can be made: {error}"))?;
-        Ok(Self {
-            client,
-            secret: config.secret.clone(),
-            timeout: config.timeout(),
-            accept: config.accept.clone(),
-        })
+        Ok(Self { client, secret: config.secret.clone(), timeout: config.timeout() })
     }
 
-    /// Sends the request, and returns a response whose status is 2xx or in `accept`.
+    /// Sends the request, and returns a response whose status is 2xx or one that the message accepts.
     pub(crate) async fn call(&self, message: &Message) -> Result<Response, Failure> {
         let mut request = self.client.request(message.method.clone(), &message.target);
         request = request.headers(message.headers.iter().cloned().collect()).body(message.body.clone());
@@ -70,18 +68,19 @@ impl Http {
         }
         let response = request.send().await.map_err(|error| self.describe(error))?;
         let status = response.status();
-        if status.is_success() || self.accept.contains(&status.as_u16()) {
+        if status.is_success() || message.accept.contains(&status.as_u16()) {
             return Ok(response);
         }
         let hint = match status.as_u16() {
             300..400 => ", and redirects are not followed: give the final address",
-            413 | 414 | 431 => ": lower `batch`",
+            413 | 414 | 431 => ": raise its limit on the size of a request",
             _ => "",
         };
         let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         Err(Failure {
             cause: format!("the receiver answered {status}{hint}"),
             retry_after: retry_after.and_then(|text| delay(text, SystemTime::now())),
+            is_too_large: matches!(status.as_u16(), 413 | 414 | 431),
         })
     }
 
@@ -111,8 +110,26 @@ impl Http {
 impl Sink for Http {
     async fn send(&self, message: &Message) -> Result<(), Failure> {
         let response = self.call(message).await?;
-        // The status was the acknowledgement, whatever becomes of the body.
-        let _ = tokio::time::timeout(Duration::from_millis(100), self.read(response, DRAINED_BYTES)).await;
+        let status = response.status();
+        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let is_json = kind.is_some_and(|kind| kind.to_lowercase().contains("json"));
+        let body = if status.is_success() && is_json {
+            self.read(response, ANSWER_BYTES).await?
+        } else {
+            let drained = tokio::time::timeout(DRAIN_TIME, self.read(response, DRAINED_BYTES)).await;
+            drained.ok().and_then(Result::ok).unwrap_or_default()
+        };
+        let has_failed = match bulk::has_errors(&body) {
+            Some(has_errors) => has_errors && status.is_success(),
+            // This status says that only the body knows.
+            None => status == StatusCode::MULTI_STATUS,
+        };
+        if has_failed {
+            let cause = format!(
+                "the receiver answered {status}, but its answer does not report success: see its log"
+            );
+            return Err(cause.into());
+        }
         Ok(())
     }
 }

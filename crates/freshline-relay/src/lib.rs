@@ -7,6 +7,9 @@
 
 mod address;
 mod audit;
+mod bulk;
+#[cfg(feature = "nats")]
+mod checkpoint;
 #[cfg(feature = "nats")]
 mod consumer;
 mod http;

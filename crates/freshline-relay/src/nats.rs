@@ -1,10 +1,11 @@
 //! The NATS JetStream sink.
 
+use std::error::Error;
 use std::time::Duration;
 
 use async_nats::ConnectOptions;
 use async_nats::jetstream::context::PublishErrorKind;
-use async_nats::jetstream::{self, Context};
+use async_nats::jetstream::{self, Context, ErrorCode};
 use async_trait::async_trait;
 use freshline_core::Span;
 use percent_encoding::percent_decode_str;
@@ -56,13 +57,20 @@ impl Nats {
         Ok(connection.insert(context).clone())
     }
 
-    async fn publish(&self, message: &Message) -> Result<(), String> {
+    async fn publish(&self, message: &Message) -> Result<(), Failure> {
         let context = self.context().await?;
         // Only the second await, the stream's answer, means that the message is stored.
         let stored = async { context.publish(message.target.clone(), message.body.clone()).await?.await };
-        stored.await.map(drop).map_err(|error| match error.kind() {
-            PublishErrorKind::StreamNotFound => NO_STREAM.into(),
-            _ => format!("JetStream did not store the message: {error}"),
+        stored.await.map(drop).map_err(|error| {
+            let refusal = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
+            let code = refusal.map(jetstream::Error::error_code);
+            let cause = format!("JetStream did not store the message: {error}");
+            match error.kind() {
+                PublishErrorKind::StreamNotFound => NO_STREAM.to_owned().into(),
+                PublishErrorKind::MaxPayloadExceeded => Failure::too_large(cause),
+                _ if code == Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM) => Failure::too_large(cause),
+                _ => cause.into(),
+            }
         })
     }
 }
@@ -70,11 +78,12 @@ impl Nats {
 #[async_trait]
 impl Sink for Nats {
     async fn send(&self, message: &Message) -> Result<(), Failure> {
-        let late = |_| Err(format!("JetStream did not answer within `timeout` ({})", Span(self.timeout)));
+        let late =
+            |_| Err(format!("JetStream did not answer within `timeout` ({})", Span(self.timeout)).into());
         let sent = tokio::time::timeout(self.timeout, self.publish(message)).await.unwrap_or_else(late);
-        if sent.is_err() {
+        if sent.as_ref().is_err_and(|failure| !failure.is_too_large) {
             *self.connection.lock().await = None;
         }
-        Ok(sent?)
+        sent
     }
 }

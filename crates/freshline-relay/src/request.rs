@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 
 use crate::address::{parse_url, split_nats, target};
-use crate::message::Message;
+use crate::message::{About, Message};
 use crate::template::{Field, Place, Template, Values};
 
 #[derive(Serialize)]
@@ -29,6 +29,7 @@ struct Request {
     target: Template,
     headers: Vec<(HeaderName, Template)>,
     body: Body,
+    accept: Vec<u16>,
 }
 
 impl Request {
@@ -54,7 +55,7 @@ impl Request {
             let value = Template::parse(value.trim(), Place::Plain);
             headers.push((name.clone(), value.map_err(|fault| format!("header `{name}` {fault}"))?));
         }
-        let mut request = Self { method, target, headers, body: Body::Empty };
+        let mut request = Self { method, target, headers, body: Body::Empty, accept: config.accept.clone() };
         if request.fields().any(|field| *field == Field::Events) {
             return Err("{{events}} can stand only in `body`".into());
         }
@@ -131,6 +132,8 @@ impl Request {
                 Body::Events => serde_json::to_vec(&Envelope { events: values.events }).ok()?.into(),
                 Body::Filled(body) => body.fill(values)?.into(),
             },
+            accept: self.accept.clone(),
+            about: About { events: values.events.to_vec(), tags: values.tags.to_vec() },
         })
     }
 }
@@ -210,29 +213,57 @@ impl Requests {
         // A template that names little, such as only the table, gives the same message many times.
         if messages.len() > 1 && !matches!(self.usual.body, Body::Events) {
             let mut seen = HashSet::new();
-            messages.retain(|message| seen.insert(message.clone()));
+            messages.retain(|it| {
+                seen.insert((it.target.clone(), it.headers.clone(), it.body.clone(), it.method.clone()))
+            });
         }
         Ok(messages)
     }
 
+    /// The two halves of a message about several changes.
+    pub(crate) fn halves(&self, message: &Message) -> Option<Vec<Message>> {
+        let values = Values { events: &message.about.events, tags: &message.about.tags };
+        let mut messages = Vec::new();
+        for half in values.halves()? {
+            self.push(half, &mut messages).ok()?;
+        }
+        Some(messages)
+    }
+
+    /// The whole-table message that can stand in for a message about one row.
+    pub(crate) fn widened(&self, message: &Message) -> Option<Message> {
+        let [event] = message.about.events.as_slice() else { return None };
+        self.for_table(event).filter(|_| !event.key.is_empty())
+    }
+
     /// Halves what is too large. A row that cannot be named at all is widened to its table.
     fn push(&self, values: Values<'_>, messages: &mut Vec<Message>) -> Result<(), String> {
-        if let Some(message) = self.usual.fill(values).filter(Message::fits) {
+        if let Some(message) = self.fill_usual(values).filter(Message::fits) {
             messages.push(message);
-        } else if values.events.len() + values.tags.len() > 1 {
-            let events = values.events.split_at(values.events.len() / 2);
-            let tags = values.tags.split_at(values.tags.len() / 2);
-            self.push(Values { events: events.0, tags: tags.0 }, messages)?;
-            self.push(Values { events: events.1, tags: tags.1 }, messages)?;
+        } else if let Some(halves) = values.halves() {
+            halves.into_iter().try_for_each(|half| self.push(half, messages))?;
         } else {
             messages.push(values.events.first().and_then(|event| self.for_table(event)).ok_or(UNFIT)?);
         }
         Ok(())
     }
 
+    fn fill_usual(&self, values: Values<'_>) -> Option<Message> {
+        let mut message = self.usual.fill(values)?;
+        // A status such as 404 says that the receiver does not hold the row that was named. That is no answer to
+        // the news that any row may have changed, unless the request never names more than the table.
+        let names_rows = matches!(self.usual.body, Body::Events)
+            || self.usual.fields().any(|field| matches!(field, Field::Key | Field::Events));
+        if names_rows && values.events.iter().any(|event| event.key.is_empty()) {
+            message.accept.clear();
+        }
+        Some(message)
+    }
+
     fn for_table(&self, event: &Event) -> Option<Message> {
         let events = [Event { key: serde_json::Map::new(), version: None, ..event.clone() }];
-        self.whole_table.as_ref().unwrap_or(&self.usual).fill(Values { events: &events, tags: &[] })
+        let values = Values { events: &events, tags: &[] };
+        self.whole_table.as_ref().map_or_else(|| self.fill_usual(values), |own| own.fill(values))
     }
 }
 

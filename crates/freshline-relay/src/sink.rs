@@ -21,11 +21,19 @@ pub(crate) struct Failure {
     /// It is logged and stored, so it holds no URL, header or body.
     pub(crate) cause: String,
     pub(crate) retry_after: Option<Duration>,
+    /// The receiver said that the message is too large, so sending it again as it is cannot help.
+    pub(crate) is_too_large: bool,
+}
+
+impl Failure {
+    pub(crate) fn too_large(cause: String) -> Self {
+        Self { is_too_large: true, ..cause.into() }
+    }
 }
 
 impl From<String> for Failure {
     fn from(cause: String) -> Self {
-        Self { cause, retry_after: None }
+        Self { cause, retry_after: None, is_too_large: false }
     }
 }
 

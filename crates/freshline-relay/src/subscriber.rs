@@ -13,9 +13,12 @@ use crate::address::parse_url;
 use crate::message::Message;
 use crate::pace::Pace;
 use crate::request::Requests;
-use crate::sink::{self, Sink};
+use crate::sink::{self, Failure, Sink};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A larger message is halved after any failure. Some receivers refuse a large body with a status of 400 or 500,
+/// or by closing the connection.
+const SUSPECT_BYTES: usize = 32 * 1024;
 
 /// A subscriber whose settings have been checked.
 pub(crate) struct Subscriber {
@@ -90,10 +93,18 @@ impl Subscriber {
             for (message, answer) in wave.into_iter().zip(answers) {
                 match answer {
                     Ok(()) => early.extend(settled.is_some_and(|settled| began < settled).then_some(message)),
-                    Err(failure) => {
-                        failures.push(failure);
-                        waiting.push_back(message);
-                    }
+                    Err(failure) => match self.smaller(&message, &failure) {
+                        Some(smaller) => {
+                            waiting.extend(smaller);
+                            // A receiver that asks for less is healthy, so the next attempt need not wait.
+                            let is_fault = !failure.is_too_large || failure.retry_after.is_some();
+                            failures.extend(is_fault.then_some(failure));
+                        }
+                        None => {
+                            failures.push(failure);
+                            waiting.push_back(message);
+                        }
+                    },
                 }
             }
             match failures.into_iter().max_by_key(|failure| failure.retry_after) {
@@ -105,6 +116,14 @@ impl Subscriber {
             }
         }
         early
+    }
+
+    /// What to send in place of a message that failed, if its size may have been the cause.
+    fn smaller(&self, message: &Message, failure: &Failure) -> Option<Vec<Message>> {
+        if failure.is_too_large {
+            return self.requests.halves(message).or_else(|| Some(vec![self.requests.widened(message)?]));
+        }
+        (message.bytes() > SUSPECT_BYTES).then(|| self.requests.halves(message))?
     }
 
     pub(crate) async fn report(&self, outbox: &Arc<dyn Outbox>, cause: &str) {

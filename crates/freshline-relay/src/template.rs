@@ -90,6 +90,16 @@ pub(crate) struct Values<'a> {
     pub(crate) tags: &'a [TagId],
 }
 
+impl Values<'_> {
+    /// `None` for a single event or tag.
+    pub(crate) fn halves(self) -> Option<[Self; 2]> {
+        let (events, other_events) = self.events.split_at(self.events.len() / 2);
+        let (tags, other_tags) = self.tags.split_at(self.tags.len() / 2);
+        let halves = [Self { events, tags }, Self { events: other_events, tags: other_tags }];
+        (events.len() + tags.len() > 0).then_some(halves)
+    }
+}
+
 #[derive(Debug, Clone)]
 struct Hole {
     before: String,

@@ -188,7 +188,7 @@ impl<'a> Turn<'a> {
             if messages.is_empty() && repeats.is_empty() {
                 self.delivered.send_replace(Some(cursor));
             } else {
-                let size = messages.iter().map(Message::bytes).sum::<usize>() + cursor.0.len();
+                let size = messages.iter().map(Message::memory).sum::<usize>() + cursor.0.len();
                 bytes += size;
                 repeats.push_back(Repeat { due: due.unwrap_or(fetched), messages, bytes: size, cursor });
             }

@@ -92,7 +92,7 @@ async fn a_refusing_receiver_loses_nothing_holds_up_nobody_and_is_not_read_ahead
 async fn retry_after_holds_even_across_a_lost_turn() {
     let (database, receiver, _relay) = start(json!({}));
     let retry_after = Some(Duration::from_secs(60));
-    receiver.0.lock().failures.push_back(Failure { cause: "busy".into(), retry_after });
+    receiver.0.lock().failures.push_back(Failure { retry_after, .."busy".to_owned().into() });
     database.commit(7, None);
     for down in [false, true, false] {
         database.0.lock().down = down;

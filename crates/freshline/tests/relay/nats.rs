@@ -17,9 +17,12 @@ on_both_databases!(
 );
 
 async fn create_stream(nats: &Nats) -> Context {
+    create_limited_stream(nats, stream::Config::default()).await
+}
+
+async fn create_limited_stream(nats: &Nats, limits: stream::Config) -> Context {
     let context = jetstream::new(async_nats::connect(nats.url()).await.unwrap());
-    let config =
-        stream::Config { name: "changes".into(), subjects: vec!["changes.>".into()], ..Default::default() };
+    let config = stream::Config { name: "changes".into(), subjects: vec!["changes.>".into()], ..limits };
     context.create_stream(config).await.unwrap();
     context
 }
@@ -28,11 +31,11 @@ async fn consumer(nats: &Nats) -> Consumer {
     Consumer::connect(&format!("{}/changes.>", nats.url()), "billing").await.unwrap()
 }
 
-/// Consumes until `count` events have come.
+/// Consumes until `count` events about tables have come.
 async fn read(consumer: &Consumer, count: usize) -> Vec<Event> {
     let events = Mutex::new(Vec::new());
-    let keep = |event| {
-        events.lock().push(event);
+    let keep = |event: Event| {
+        events.lock().extend((event.table != Event::EVERYTHING).then_some(event));
         std::future::ready(Ok(()))
     };
     consumer.run(keep, eventually("the events are consumed", async || events.lock().len() >= count)).await;
@@ -77,9 +80,10 @@ async fn a_change_evicts_another_services_entry(database: Database) {
     let get = async |id: i64, fresh: u32| {
         copies.get_or_load(&id, move |_| async move { std::io::Result::Ok(fresh) }).await.unwrap().unwrap()
     };
+    let (_relay, consumer) = (service.relay(), consumer(&nats).await);
+    other.consume(&consumer, eventually("the consumer has begun", async || consumer.counts().gaps > 0)).await;
     assert_eq!((get(1, 10).await, get(2, 10).await, get(1, 11).await), (10, 10, 10));
 
-    let (_relay, consumer) = (service.relay(), consumer(&nats).await);
     service.insert(1).await;
     other
         .consume(&consumer, eventually("the event is applied", async || consumer.counts().applied > 0))
@@ -114,8 +118,9 @@ async fn a_malformed_event_is_counted_and_skipped_and_a_failed_one_comes_again()
     }
     let (consumer, calls) = (consumer(&nats).await, AtomicU32::new(0));
     let apply = |event: Event| {
-        assert_eq!(event, Event::row("notes", "id", 7));
-        let is_first = calls.fetch_add(1, SeqCst) == 0;
+        let is_row = event.table != Event::EVERYTHING;
+        assert!(!is_row || event == Event::row("notes", "id", 7));
+        let is_first = is_row && calls.fetch_add(1, SeqCst) == 0;
         std::future::ready(if is_first { Err(Error::Unavailable("the log is down".into())) } else { Ok(()) })
     };
     let stream = context.get_stream("changes").await.unwrap();
@@ -184,4 +189,72 @@ async fn a_consumer_needs_a_stream_and_outlives_a_restart() {
         std::future::ready(Ok(()))
     };
     consumer.run(keep, restart).await;
+}
+
+#[tokio::test]
+async fn a_batch_that_the_stream_finds_too_large_is_split() {
+    let nats = Nats::start().await;
+    create_limited_stream(&nats, stream::Config { max_message_size: 2000, ..Default::default() }).await;
+    let service = Service::at(Database::sqlite().await, &format!("{}/changes.notes", nats.url()), "").await;
+    service.insert(100).await;
+    service.drain().await;
+    let mut events = summary(&read(&consumer(&nats).await, 100).await);
+    events.dedup();
+    assert_eq!(events.len(), 100);
+}
+
+#[tokio::test]
+async fn messages_that_the_stream_lost_void_every_entry_and_messages_that_were_handled_do_not() {
+    let nats = Nats::start().await;
+    let limits = || stream::Config { max_messages: 3, max_messages_per_subject: 2, ..Default::default() };
+    let context = create_limited_stream(&nats, limits()).await;
+    let publish = async |subjects: &[&str]| {
+        for subject in subjects {
+            let event = serde_json::to_vec(&Event::row("notes", "id", 1)).unwrap();
+            context.publish(format!("changes.{subject}"), event.into()).await.unwrap().await.unwrap();
+        }
+    };
+    let node = Freshline::builder().start().await.unwrap();
+    let copies = node.cache::<i64, u32>("copy").ttl(Duration::from_secs(3600)).build().unwrap();
+    let get = async |fresh: u32| {
+        copies.get_or_load(&7, move |_| async move { std::io::Result::Ok(fresh) }).await.unwrap().unwrap()
+    };
+    // Each run has a new `Consumer`, as a restarted process would.
+    let gaps_until_applied = async |count: u64| {
+        let consumer = consumer(&nats).await;
+        let stream = context.get_stream("changes").await.unwrap();
+        let finished = async || {
+            let info = stream.consumer_info("billing").await.unwrap();
+            consumer.counts().applied >= count && info.num_ack_pending == 0
+        };
+        node.consume(&consumer, eventually("the events are applied", finished)).await;
+        consumer.counts().gaps
+    };
+
+    publish(&["a"]).await;
+    assert_eq!((gaps_until_applied(1).await, get(1).await), (1, 1), "a new consumer");
+    publish(&["b"]).await;
+    assert_eq!((gaps_until_applied(1).await, get(2).await), (0, 1), "nothing was lost");
+    publish(&["a", "b", "c", "d"]).await;
+    assert_eq!((gaps_until_applied(3).await, get(3).await), (1, 3), "the oldest were dropped");
+
+    context.delete_stream("changes").await.unwrap();
+    create_limited_stream(&nats, limits()).await;
+    publish(&["a"]).await;
+    assert_eq!((gaps_until_applied(1).await, get(4).await), (1, 4), "another stream");
+    publish(&["b", "b", "b"]).await;
+    assert_eq!((gaps_until_applied(2).await, get(5).await), (1, 5), "one in the middle was dropped");
+
+    // The stream drops each of these soon after it is handled, which is no loss.
+    let consumer = consumer(&nats).await;
+    let keep_up = async {
+        for count in 1..=15 {
+            publish(&["b"]).await;
+            eventually("the event is applied", async || consumer.counts().applied >= count).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    context.get_stream("changes").await.unwrap().purge().await.unwrap();
+    node.consume(&consumer, keep_up).await;
+    assert!(consumer.counts().gaps <= 1, "only the purge may count: {:?}", consumer.counts());
 }

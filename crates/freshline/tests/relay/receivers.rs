@@ -140,3 +140,64 @@ async fn a_stored_error_holds_no_secret() {
         assert!(!format!("{:?} {:?}", service.status().await, service.admin.relay()).contains("hunter2"));
     }
 }
+
+#[tokio::test]
+async fn a_batch_that_the_receiver_finds_too_large_is_split_whatever_its_status() {
+    for (limit, refusal) in
+        [(2000, StatusCode::PAYLOAD_TOO_LARGE), (100_000, StatusCode::INTERNAL_SERVER_ERROR)]
+    {
+        let service = Service::new(Database::sqlite().await, "").await;
+        service.receiver.answer(move |call| {
+            std::future::ready(if call.body.len() > limit { refusal } else { StatusCode::OK })
+        });
+        service.insert(1000).await;
+        let mut events = summary(&service.drain().await);
+        events.dedup();
+        assert_eq!(events.len(), 1000);
+    }
+}
+
+#[tokio::test]
+async fn a_row_that_is_too_large_alone_is_widened_to_its_table() {
+    let service = Service::new(Database::sqlite().await, "by = ['slug']").await;
+    service.receiver.answer(async |call| match call.body.len() {
+        ..200 => StatusCode::OK,
+        _ => StatusCode::PAYLOAD_TOO_LARGE,
+    });
+    service
+        .execute(&format!("INSERT INTO notes (id, slug) VALUES (1, 'a'), (2, '{}')", "b".repeat(150)))
+        .await;
+    assert_eq!(summary(&service.drain().await), [r#"{"slug":"a"}"#, "{}"]);
+}
+
+#[tokio::test]
+async fn a_success_status_with_rejected_items_is_no_acknowledgement() {
+    let service = Service::new(Database::sqlite().await, "").await;
+    let answer = |body: &'static str| {
+        service.receiver.answer(move |_| async move { ([("content-type", "application/json")], body) })
+    };
+    answer(r#"{"errors": true, "items": [{"delete": {"status": 429}}]}"#);
+    let _relay = service.relay();
+    service.insert(1).await;
+    service.error("does not report success").await;
+    assert_eq!(service.status().await.pending, 1);
+    answer(r#"{"errors": false, "items": [{"delete": {"status": 404}}]}"#);
+    service.delivered().await;
+}
+
+#[tokio::test]
+async fn what_acknowledges_a_row_does_not_acknowledge_its_whole_table() {
+    for (url, whole_table) in
+        [("RECEIVER/{{key.id}}", "whole_table = { url = 'RECEIVER/all' }"), ("RECEIVER/{{key}}", "")]
+    {
+        let settings = format!("method = 'DELETE'\naccept = [404]\n{whole_table}");
+        let service = Service::at(Database::sqlite().await, url, &settings).await;
+        service.receiver.answer(async |_| StatusCode::NOT_FOUND);
+        let _relay = service.relay();
+        service.insert(1).await;
+        service.delivered().await;
+        service.admin.invalidate(&["notes".parse().unwrap()], "kim", "a restore").await.unwrap();
+        service.error("404").await;
+        assert_eq!(service.status().await.pending, 1);
+    }
+}
