@@ -40,8 +40,8 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "A watched table has lost its triggers"
-          description: "Its caches read from the source. Run `freshline check`, then `freshline install`."
+          summary: "A watched table has lost its triggers, or the database refuses a cache"
+          description: "Those caches read from the source, or fail. Run `freshline check`, then `freshline install`."
 
       - alert: FreshlineLoadsShed
         expr: rate(freshline_shed_loads_total[5m]) > 0

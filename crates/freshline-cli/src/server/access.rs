@@ -18,6 +18,7 @@ pub(super) enum Role {
 }
 
 /// The tokens that callers must present.
+#[derive(Clone)]
 pub(super) struct Access {
     reader: Option<String>,
     admin: Option<String>,

@@ -1,23 +1,28 @@
 //! The caches of one configuration, open.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use freshline::{Cache, Config, Error, Freshline, Freshness, Json, Parts, Policy, SubscriberConfig};
+use freshline::{Cache, Config, Error, Freshline, Json, Parts, Policy};
 use hyper::header::HeaderValue;
+
+use super::downstream::Publication;
+use super::reads::SizeEstimate;
 
 #[derive(Default)]
 pub(super) struct Catalog {
     pub(super) caches: Vec<Served>,
     places: BTreeMap<String, usize>,
+    /// How many reloads have changed or removed a cache whose responses a CDN may hold.
+    pub(super) public_changes: u64,
 }
 
 pub(super) struct Served {
     pub(super) cache: Cache<Parts, Json>,
     pub(super) policy: Policy,
     pub(super) cache_control: HeaderValue,
-    /// An older response could reach a CDN after the relay's last purge, so the CDN may not keep it.
-    pub(super) purgeable_age: Option<Duration>,
+    /// `None` unless a CDN may keep its responses.
+    pub(super) publication: Option<Publication>,
+    pub(super) value_size: SizeEstimate,
     /// Such a cache does not stop the server, whose file applications may share, and can still be invalidated.
     unreadable: Option<Error>,
 }
@@ -27,7 +32,6 @@ impl Catalog {
     pub(super) fn open(node: &Freshline, before: &Self) -> anyhow::Result<Self> {
         let is_filled = |policy: &Policy| policy.config().query.is_none();
         let config = node.config();
-        let purgeable_age = config.subscribers.values().filter_map(SubscriberConfig::purgeable_age).min();
         let mut catalog = Self::default();
         for (name, policy) in node.policies() {
             let cache = match before.named(&name) {
@@ -39,12 +43,14 @@ impl Catalog {
                 obstacle(&config, &name).map(|why| Error::Config(format!("cache {name:?}: {why}")));
             unreadable.iter().for_each(|error| tracing::warn!("{error}"));
             catalog.places.insert(name, catalog.caches.len());
-            // No purge keeps up with a cache that the log does not prove, and `check` counts none for it.
-            let follows_log = policy.freshness() != Freshness::Ttl && policy.config().version_query.is_none();
-            let purgeable_age = purgeable_age.filter(|_| follows_log && policy.downstream().is_some());
+            let (publication, value_size) = (Publication::of(node, &policy), SizeEstimate::default());
             let cache_control = policy.cache_control().try_into()?;
-            catalog.caches.push(Served { cache, cache_control, purgeable_age, unreadable, policy });
+            catalog.caches.push(Served { cache, cache_control, publication, value_size, unreadable, policy });
         }
+        let is_kept =
+            |old: &Served| catalog.named(old.policy.name()).is_ok_and(|new| new.policy == old.policy);
+        let has_changed = before.caches.iter().any(|old| old.publication.is_some() && !is_kept(old));
+        catalog.public_changes = before.public_changes + u64::from(has_changed);
         Ok(catalog)
     }
 

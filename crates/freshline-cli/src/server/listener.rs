@@ -11,11 +11,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::state::{Server, Traffic};
-use super::wire::{Activity, Phase, Wire};
+use super::wire::{Activity, Phase, Stream, Wire};
 use super::{http, resp};
 
 /// Longer than the time for which common proxies and pools keep an idle connection, so that they close first.
@@ -58,9 +59,23 @@ impl Listener {
         Ok(format!("{scheme}{}://{}", if tls { "s" } else { "" }, self.socket.local_addr()?))
     }
 
+    pub(super) fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    pub(super) async fn accept(&self) -> TcpStream {
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, _)) => return stream,
+                Err(error) => tracing::warn!(%error, "a connection could not be accepted"),
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
     /// Serves until `stop`, and then until the requests in flight are answered.
     pub(super) async fn run(self, server: Arc<Server>, stop: CancellationToken) {
-        let Self { protocol, socket } = self;
+        let protocol = self.protocol;
         let mut clients = Clients { server, protocol, tasks: JoinSet::new(), watched: HashMap::new() };
         let (mut refusals, mut next_sweep) = (JoinSet::new(), Instant::now());
         loop {
@@ -70,16 +85,10 @@ impl Listener {
                 () = sleep_until(next_sweep) => next_sweep = clients.sweep(),
                 Some(ended) = clients.tasks.join_next_with_id() => clients.forget(ended),
                 Some(_) = refusals.join_next() => {}
-                accepted = socket.accept() => match accepted {
-                    Ok((stream, _)) => clients.admit(stream, &mut refusals),
-                    Err(error) => {
-                        tracing::warn!(%error, "a connection could not be accepted");
-                        sleep(Duration::from_millis(100)).await;
-                    }
-                },
+                stream = self.accept() => clients.admit(stream, &mut refusals),
             }
         }
-        drop(socket);
+        drop(self);
         if timeout(LONGEST_DRAIN, clients.drain()).await.is_err() {
             tracing::warn!(connections = clients.watched.len(), "requests in flight were cut off");
         }
@@ -168,16 +177,14 @@ async fn converse(
     activity: Arc<Activity>,
     full: bool,
 ) {
-    tcp.set_nodelay(true).ok();
     let tls = server.settings.load().tls.clone();
-    let stream = match tls {
-        None => Either::Left(tcp),
-        Some(tls) => match Box::pin(tls.accept(tcp)).await {
-            Ok(stream) => Either::Right(Box::new(stream)),
-            Err(error) => return tracing::debug!(%error, "a TLS handshake failed"),
-        },
+    let stream = match secure(tls, tcp).await {
+        Ok(stream) => stream,
+        Err(error) => return tracing::debug!(%error, "a TLS handshake failed"),
     };
-    let mut wire = Wire { stream, activity };
+    // The Redis protocol counts its own buffers.
+    let head_claim = (protocol == Protocol::Http).then(|| server.budget.claim());
+    let mut wire = Wire::new(stream, activity, head_claim);
     let ended = match protocol {
         Protocol::Http => http::serve(&server, &mut wire, full).await,
         Protocol::Resp => resp::serve(&server, &mut wire, full).await,
@@ -186,9 +193,23 @@ async fn converse(
         tracing::debug!(%error, "a connection failed");
     }
     wire.activity.begin(Phase::Idle);
+    close(&mut wire.stream).await;
+}
+
+/// Does the TLS handshake, if the server has a certificate.
+pub(super) async fn secure(tls: Option<TlsAcceptor>, tcp: TcpStream) -> std::io::Result<Stream> {
+    tcp.set_nodelay(true).ok();
+    Ok(match tls {
+        None => Either::Left(tcp),
+        Some(tls) => Either::Right(Box::new(Box::pin(tls.accept(tcp)).await?)),
+    })
+}
+
+/// Ends a connection so that its client still gets the last answer.
+pub(super) async fn close(stream: &mut Stream) {
     let linger = async {
-        wire.stream.shutdown().await?;
-        tokio::io::copy(&mut wire.stream, &mut tokio::io::sink()).await
+        stream.shutdown().await?;
+        tokio::io::copy(stream, &mut tokio::io::sink()).await
     };
     timeout(LINGER, linger).await.ok();
 }

@@ -34,10 +34,11 @@ const CACHE_COUNTS: [Count; 17] = [
     ("drift", "drift_total", "Entries that passed the rule and still differed from the source."),
 ];
 
-const NODE_COUNTS: [Count; 6] = [
+const NODE_COUNTS: [Count; 7] = [
     ("polls", "log_polls_total", "Polls of the change log."),
     ("changes", "log_changes_total", "Changes applied."),
     ("log-resets", "log_resets_total", "New epochs and gaps, each of which voids every entry."),
+    ("schema-changes", "schema_changes_total", "Changes to the definition of a relation that caches read."),
     ("settles", "settles_total", "Settles that succeeded."),
     ("settle-errors", "settle_errors_total", "Settles that failed."),
     ("settle-micros", "settle_seconds_total", "Time that settles took."),
@@ -45,9 +46,7 @@ const NODE_COUNTS: [Count; 6] = [
 
 pub(super) async fn render(server: &Server) -> String {
     let subscribers = status::subscribers(server).await;
-    let (mut text, mut node) = (Text::default(), server.node.report());
-    // The node remembers a cache that a reload removed.
-    node.caches.retain(|cache| server.catalog.load().find(&cache.name).is_ok());
+    let (mut text, node) = (Text::default(), server.node.report());
     text.caches(&node.caches);
     text.node(&node);
     text.one("subscribers_known", "Whether the subscribers' status could be read.", subscribers.is_ok());
@@ -96,11 +95,18 @@ impl Text {
             self.sample(&[("outcome", outcome)], scaled(outcome, node.counts.get(outcome)));
         }
         self.one("uptime_seconds", "How long the node has run.", node.uptime.as_secs_f64());
-        self.one("log_lag_seconds", "How far behind the change log the node may be.", node.lag.as_secs_f64());
+        // A log with no lease is the process's own, and a node cannot be behind that.
+        let is_own_log = node.lease.is_zero() && node.log_error.is_none();
+        let lag = if is_own_log { 0.0 } else { node.lag.as_secs_f64() };
+        self.one("log_lag_seconds", "How far behind the change log the node may be.", lag);
         self.one("log_up", "Whether the last poll of the change log succeeded.", node.log_error.is_none());
         self.one("lease_seconds", "The lease that is stored with the log.", node.lease.as_secs_f64());
         self.one("holds_lease", "Whether bounded reads may be served with no barrier.", node.holds_lease);
-        self.one("coverage_alarms", "Relations that no trigger covers.", node.alarms.len() as f64);
+        self.one(
+            "coverage_alarms",
+            "Relations that no trigger covers, and caches that the database refuses.",
+            node.alarms.len() as f64,
+        );
         self.one("loads_running", "Loads that hold one of max_loads.", node.loads_running as f64);
         self.one("loads_queued", "Loads that wait for one of max_loads.", node.loads_queued as f64);
         self.begin("shared_up", "Whether the shared tier is in use. Absent without one.");
@@ -136,6 +142,13 @@ impl Text {
             "denied_total",
             "Requests refused for their token or origin.",
             server.denied.load(Relaxed) as f64,
+        );
+        let budget = server.budget;
+        self.one("in_flight_bytes", "Memory that requests and answers in flight hold.", budget.used() as f64);
+        self.one(
+            "in_flight_refusals_total",
+            "Times that max_in_flight had no room.",
+            budget.refusals() as f64,
         );
         self.one("reload_failed", "Whether the last reload failed.", server.reload_fault.load().is_some());
     }

@@ -3,7 +3,9 @@
 //! The server is a client of the library's public API, and has no cache logic of its own.
 
 mod access;
+mod budget;
 mod catalog;
+mod downstream;
 mod http;
 mod listener;
 mod metrics;
@@ -11,6 +13,7 @@ mod reads;
 mod reload;
 mod resp;
 mod settings;
+mod starting;
 mod state;
 mod status;
 mod wire;
@@ -20,12 +23,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
-use freshline::{Config, Freshline};
+use freshline::Config;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use self::catalog::Catalog;
 pub(crate) use self::catalog::obstacle;
+use self::downstream::Purger;
 use self::listener::{Listener, Protocol};
 use self::reload::Reloader;
 use self::settings::Settings;
@@ -47,18 +51,28 @@ pub(crate) async fn serve(path: &Path, config: Config) -> Result<()> {
     let mut listeners = vec![Listener::bind(Protocol::Http, config.server.http)?];
     listeners.extend(config.server.resp.map(|address| Listener::bind(Protocol::Resp, address)).transpose()?);
 
-    let node = Freshline::builder().config(config).start().await?;
+    let mut stop = Box::pin(signals::stop()?);
+    let node = tokio::select! {
+        node = starting::start(config, &settings, &listeners) => node?,
+        () = &mut stop => return Ok(()),
+    };
     let served = async {
         let catalog = Catalog::open(&node, &Catalog::default())?;
-        run(Arc::new(Server::new(node.clone(), settings, catalog)), listeners, reloader).await
+        run(Arc::new(Server::new(node.clone(), settings, catalog)), listeners, reloader, stop).await
     };
     let served = served.await;
     node.shutdown().await;
     served
 }
 
-async fn run(server: Arc<Server>, listeners: Vec<Listener>, reloader: Reloader) -> Result<()> {
-    let stop = signals::stop()?;
+async fn run(
+    server: Arc<Server>,
+    listeners: Vec<Listener>,
+    reloader: Reloader,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let mut purger = Purger::default();
+    purger.catch_up(&server).await;
     for listener in &listeners {
         say!("listening on {}", listener.url(server.settings.load().tls.is_some())?)?;
     }
@@ -68,6 +82,7 @@ async fn run(server: Arc<Server>, listeners: Vec<Listener>, reloader: Reloader) 
     tokio::select! {
         () = stop => {}
         () = reloader.run(&server) => {}
+        () = purger.run(&server) => {}
         () = status::keep_history(&server) => {}
     }
 
@@ -85,6 +100,7 @@ async fn run(server: Arc<Server>, listeners: Vec<Listener>, reloader: Reloader) 
         _ = drain => {}
         () = again => tracing::warn!("stopping now, at a second signal"),
     }
+    downstream::purge_at_exit(&server.node).await;
     Ok(())
 }
 

@@ -76,6 +76,7 @@ async fn reload(server: &Server, path: &Path) -> Result<()> {
     node.reload(config).await?;
     match Catalog::open(node, &server.catalog.load()) {
         Ok(catalog) => {
+            server.budget.set_limit(settings.max_in_flight);
             server.settings.store(Arc::new(settings));
             server.catalog.store(Arc::new(catalog));
             Ok(())

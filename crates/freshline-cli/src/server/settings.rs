@@ -4,29 +4,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use freshline::{ServerConfig, TlsConfig};
+use freshline::{ServerConfig, Size, TlsConfig};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 
 use super::access::Access;
 
+#[derive(Clone)]
 pub(super) struct Settings {
     pub(super) access: Access,
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) max_connections: usize,
     pub(super) max_request: usize,
+    pub(super) max_in_flight: usize,
     pub(super) client_timeout: Duration,
     pub(super) drain_delay: Duration,
 }
 
 impl Settings {
     pub(super) fn new(config: &ServerConfig) -> anyhow::Result<Self> {
+        let bytes = |size: Size| size.0.try_into().unwrap_or(usize::MAX);
+        let max_request = config.max_request.map_or(8 << 20, bytes);
+        // A body is held as it arrives, and again as what is made of it.
+        let least_in_flight = max_request.saturating_mul(4);
         let settings = Self {
             access: Access::new(config, [config.http].into_iter().chain(config.resp))?,
             tls: config.tls.as_ref().map(acceptor).transpose()?,
             max_connections: config.max_connections.unwrap_or(10_000),
-            max_request: config.max_request.map_or(8 << 20, |size| size.0.try_into().unwrap_or(usize::MAX)),
+            max_request,
+            max_in_flight: config.max_in_flight.map_or(least_in_flight.max(256 << 20), bytes),
             client_timeout: config.client_timeout.map_or(Duration::from_secs(30), |span| span.0),
             drain_delay: config.drain_delay.map_or(Duration::from_secs(1), |span| span.0),
         };
@@ -34,6 +41,10 @@ impl Settings {
         ensure!(
             (1 << 10..=1 << 30).contains(&settings.max_request),
             "[server] max_request must be from 1KiB to 1GiB"
+        );
+        ensure!(
+            settings.max_in_flight >= least_in_flight,
+            "[server] max_in_flight must be at least four times max_request: raise it, or lower max_request"
         );
         ensure!(!settings.client_timeout.is_zero(), "[server] client_timeout is zero: raise it");
         Ok(settings)

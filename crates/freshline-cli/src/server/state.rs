@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use freshline::Freshline;
 
+use super::budget::Budget;
 use super::catalog::Catalog;
 use super::settings::Settings;
 use super::status::Observer;
@@ -20,6 +21,8 @@ pub(super) struct Server {
     /// while waiting requests hold them, every hit on that thread takes the slow way.
     pub(super) settings: ArcSwap<Settings>,
     pub(super) catalog: ArcSwap<Catalog>,
+    /// Static, so that a claim on it touches no shared counter either.
+    pub(super) budget: &'static Budget,
     pub(super) observer: Observer,
     /// What is wrong with the last reload, or what it left for a restart.
     pub(super) reload_fault: ArcSwapOption<String>,
@@ -43,7 +46,10 @@ pub(super) struct Traffic {
 
 impl Server {
     pub(super) fn new(node: Freshline, settings: Settings, catalog: Catalog) -> Self {
+        let budget = Box::leak(Box::<Budget>::default());
+        budget.set_limit(settings.max_in_flight);
         Self {
+            budget,
             node_id: node.id().to_string().leak(),
             node,
             settings: ArcSwap::from_pointee(settings),

@@ -4,7 +4,7 @@ use freshline_testkit::{Certificates, Daemon, Database, Varnish, eventually};
 use reqwest::Certificate;
 use tokio::process::Command;
 
-use crate::rig::{Reply, Site, Socket, TOKENS, client, output, port, succeed};
+use crate::rig::{PUBLIC, RENAME, Reply, Site, Socket, TOKENS, client, output, port, succeed};
 
 const READER: [(&str, &str); 1] = [("authorization", "bearer reader-secret")];
 const ADMIN: [(&str, &str); 1] = [("authorization", "Bearer admin-secret")];
@@ -16,7 +16,7 @@ async fn each_route_and_command_needs_the_token_that_is_described() {
     let description = server.get("/openapi.json", &[]).await.json();
     for (path, item) in description["paths"].as_object().unwrap() {
         for (method, operation) in item.as_object().unwrap().iter().filter(|(key, _)| *key != "parameters") {
-            let (method, path) = (method.to_uppercase(), path.replace("{cache}/{key}", "profile/1"));
+            let (method, path) = (method.to_uppercase(), path.replace("{cache}", "profile/1"));
             let mut refusals = Vec::new();
             for token in ["", "Bearer reader-secre", "Bearer reader-secret", "Bearer admin-secret"] {
                 let reply =
@@ -99,7 +99,7 @@ async fn no_report_metric_or_log_holds_a_value_or_a_secret() {
 
 #[tokio::test]
 async fn a_web_page_is_refused_and_back_ends_and_proxies_are_not() {
-    let (_site, server) = Site::serving("").await;
+    let (_site, server) = Site::serving(PUBLIC).await;
     let rebound = ("host", "rebound.test:7480");
     let pages: [&[(&str, &str)]; 8] = [
         &[("origin", "http://other.test")],
@@ -136,7 +136,7 @@ async fn a_web_page_is_refused_and_back_ends_and_proxies_are_not() {
         server.post("/v1/invalidate", &[("content-type", kind)], TAGS).await.is(200, "");
     }
     let varnish = Varnish::start(port(&server.url)).await;
-    let through = server.client.get(format!("{}/v1/caches/name/1", varnish.url()));
+    let through = server.client.get(format!("{}/v1/caches/public/1", varnish.url()));
     Reply::to(through.header("host", "api.example.test")).await.is(200, "Ada");
 }
 
@@ -197,4 +197,47 @@ async fn a_tls_client_may_write_more_small_commands_than_the_sockets_hold_before
     };
     tokio::time::timeout(freshline_testkit::PATIENCE, exchange).await.unwrap().unwrap();
     assert!(replies == expected.as_bytes());
+}
+
+#[tokio::test]
+async fn the_shipped_varnish_keeps_public_answers_and_lets_visitors_do_nothing_else() {
+    for tokens in ["", TOKENS] {
+        let (site, server) = Site::serving(&format!("{tokens}{PUBLIC}")).await;
+        let varnish = match tokens {
+            "" => Varnish::start(port(&server.url)).await,
+            _ => Varnish::with_token(port(&server.url), "reader-secret").await,
+        };
+        let visit = async |method: &str, path: &str, headers: &[(&str, &str)]| {
+            let request = server.client.request(method.parse().unwrap(), format!("{}{path}", varnish.url()));
+            Reply::to(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)))
+                .await
+        };
+        for path in ["/v1/caches/public/1", "/v1/caches/public?key=%5B1%5D"] {
+            visit("GET", path, &[("sec-fetch-site", "cross-site")]).await.is(200, "Ada");
+            let again = visit("GET", path, &[("cookie", "a=b"), ("authorization", "Bearer other")]).await;
+            assert!(again.is(200, "Ada").header("x-varnish").contains(' '), "it was not kept");
+        }
+
+        let token = server.read("summary/10", &READER).await.header("freshline-token").to_owned();
+        let posing = [("freshline-viewer", "1"), ("freshline-token", &token), ADMIN[0]];
+        for path in ["draft/10/1", "draft/10/1?viewer=1", "name/1", "summary/10", "nothing"] {
+            let refused = visit("GET", &format!("/v1/caches/{path}"), &posing).await.is(404, "not-found");
+            assert!(!refused.headers.contains_key("freshline-token"));
+        }
+        for path in ["/metrics", "/v1/status", "/v1/explain/name/1", "/"] {
+            visit("GET", path, &posing).await.is(404, "");
+        }
+        for (method, path) in
+            [("PUT", "/v1/caches/summary/10"), ("POST", "/v1/batch"), ("POST", "/v1/invalidate")]
+        {
+            visit(method, path, &posing).await.is(405, "");
+        }
+
+        site.database.execute(RENAME).await;
+        visit("GET", "/v1/caches/public/1", &[]).await.is(200, "Ada");
+        for directive in ["max-age=0", "no-transform, Max-Age=0", "no-cache", "no-store"] {
+            let strict = visit("GET", "/v1/caches/public/1", &[("cache-control", directive)]).await;
+            assert_ne!(strict.is(200, "Lovelace").header("freshline-reason"), "bypassed");
+        }
+    }
 }

@@ -1,14 +1,14 @@
-//! Other people's clients: four for the Redis protocol, and Chromium for the page.
+//! Other people's clients: four for the Redis protocol, four for HTTP, and Chromium for the page.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use freshline_testkit::{free_port, program};
+use freshline_testkit::{Database, Varnish, free_port, program};
 use serde_json::json;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use crate::rig::{RENAME, Site, TOKENS, succeed};
+use crate::rig::{RENAME, Site, TOKENS, port, succeed};
 
 /// A copy of `clients/` under `target/`, with the packages that it pins.
 async fn installed() -> &'static Path {
@@ -84,6 +84,48 @@ async fn redis_cli_reads_fills_and_settles() {
     let miss = cli(&["FRESHLINE.GET", "summary:10"]).await;
     assert_eq!(cli(&["FRESHLINE.FILL", "summary:10", miss.lines().nth(1).unwrap(), "[1]"]).await, "OK\n");
     assert_eq!(cli(&["GET", "summary:10"]).await, "[1]\n");
+}
+
+#[tokio::test]
+async fn any_key_and_any_viewer_arrive_whole_through_each_http_client_and_varnish() {
+    let names = ["..", ".", "", "a/b", "%N", "null", "kim", "kim ", "José", "JosÃ©", "a+b c&d=e;#?\"\\%41"];
+    let rows: Vec<_> = names.iter().enumerate().map(|(id, name)| format!("({id}, '{name}')")).collect();
+    let site = Site::new(Database::sqlite().await).await;
+    let people =
+        format!("CREATE TABLE people (id INTEGER, name TEXT); INSERT INTO people VALUES {}", rows.join(","));
+    site.database.execute(&format!("{people}, ({}, NULL)", names.len())).await;
+    site.install(&site.config(
+        "[caches.person]\nquery = 'SELECT id FROM people WHERE name IS NOT DISTINCT FROM $1'\nttl = '1m'\ndownstream = '1m'\n\
+         [caches.is]\nquery = 'SELECT id FROM people WHERE id = $1 AND name = $2'\nttl = '1m'\n\
+         [caches.diary]\nquery = 'SELECT id FROM people WHERE id = $1'\nguard = 'is($1, $viewer)'\nttl = '1m'",
+    ))
+    .await;
+    let server = site.start().await;
+    let varnish = Varnish::start(port(&server.url)).await;
+
+    let (mut queries, mut expected) = (Vec::new(), Vec::new());
+    for (id, name) in names.map(Some).into_iter().chain([None]).enumerate() {
+        for origin in [server.url.clone(), varnish.url()] {
+            queries.push(json!([format!("{origin}/v1/caches/person"), {"key": [name]}]));
+            expected.push(json!(id));
+        }
+    }
+    for (id, viewer, is_owner) in
+        [(6, "kim", true), (6, "kim ", false), (8, "José", true), (8, "JosÃ©", false)]
+    {
+        queries.push(json!([format!("{}/v1/caches/diary", server.url), {"key": [id], "viewer": viewer}]));
+        expected.push(if is_owner { json!(id) } else { json!("not-found") });
+    }
+    let folder = installed().await;
+    for client in ["requests", "http.client", "curl", "fetch"] {
+        let mut python = Command::new(folder.join("venv/bin/python"));
+        let bodies =
+            succeed(python.arg(folder.join("http_client.py")).args([client, &json!(queries).to_string()]))
+                .await;
+        let bodies = bodies.lines().map(|body| serde_json::from_str::<serde_json::Value>(body).unwrap());
+        let answers: Vec<_> = bodies.map(|body| body.get("id").unwrap_or(&body["error"]).clone()).collect();
+        assert_eq!(answers, expected, "{client}");
+    }
 }
 
 #[tokio::test]

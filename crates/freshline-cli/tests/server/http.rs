@@ -7,7 +7,7 @@ use freshline_testkit::{Database, eventually, on_both_databases};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::rig::{RENAME, Reply, Site};
+use crate::rig::{PUBLIC, RENAME, Reply, Site};
 
 on_both_databases!(
     each_read_names_its_outcome_and_follows_plain_sql,
@@ -63,9 +63,13 @@ async fn the_guard_is_asked_before_a_hit_and_before_a_304(database: Database) {
     server.read("draft/10/1", &[("freshline-viewer", "2"), member]).await.is(400, "one Freshline-Viewer");
 
     site.database.execute("DELETE FROM members WHERE account_id = 10").await;
-    for viewer in
-        [member, ("freshline-viewer", "2"), ("freshline-viewer", "x"), ("freshline-viewer", ""), ("a", "b")]
-    {
+    for viewer in [
+        member,
+        ("freshline-viewer", "2"),
+        ("freshline-viewer", "99999999999999999999"),
+        ("freshline-viewer", ""),
+        ("a", "b"),
+    ] {
         let refused = server.read("draft/10/1", &[viewer, copy]).await.outcome("not-visible");
         let refused = refused.with("cache-control", "private, no-store");
         assert_eq!((refused.status, &refused.body, refused.headers.get("etag")), (404, &absent, None));
@@ -91,7 +95,14 @@ async fn a_key_is_decoded_part_by_part_and_a_bad_one_is_refused(database: Databa
         ("profile/1%20OR%201=1", "profile"),
         ("profile/%zz", "%25"),
         ("profile/%ff", "UTF-8"),
-        ("profile/1?viewer=2", "headers"),
+        ("profile/1?strict=true", "headers"),
+        ("profile/1?key=[1]", "either there or in the path"),
+        ("profile?key=[1]&key=[2]", "each once"),
+        ("profile?key=1", "JSON"),
+        ("profile?key=[[1]]", "strings, numbers"),
+        ("label?key=[%22%ff%22]", "UTF-8"),
+        ("label/%25N", "?key="),
+        ("label/a%2F..%2Fb", "?key="),
         (&long, "at most"),
         (&many, "at most"),
     ] {
@@ -267,6 +278,7 @@ async fn only_a_cache_that_chose_it_may_be_kept_downstream() {
     for id in ["1", "9"] {
         let read = server.read(&format!("public/{id}"), &[]).await.with("cache-control", public);
         assert_eq!(read.header("xkey"), read.header("surrogate-key"));
+        assert_eq!(read.header("cache-tag"), read.header("xkey").replace(' ', ","));
         let row = TagId::table("profiles").row("id", id).to_string();
         assert!(read.with("vary", "Freshline-Token").header("xkey").split(' ').any(|key| key == row));
     }
@@ -276,15 +288,15 @@ async fn only_a_cache_that_chose_it_may_be_kept_downstream() {
     server.put("wide", &[("freshline-token", miss.header("freshline-token"))], "1").await.is(204, "");
     let wide = server.read("wide", &[]).await.with("cache-control", public);
     let keys: Vec<_> = wide.header("xkey").split(' ').collect();
-    assert!(keys.len() < 5 && keys.contains(&TagId::table("notes").to_string().as_str()), "{keys:?}");
+    assert!(keys.len() < 8 && keys.contains(&TagId::table("notes").to_string().as_str()), "{keys:?}");
 }
 
 #[tokio::test]
 async fn each_described_operation_is_served_and_no_other() {
-    let (_site, server) = Site::serving("").await;
+    let (_site, server) = Site::serving(PUBLIC).await;
     let description = server.get("/openapi.json", &[]).await.json();
     for (path, item) in description["paths"].as_object().unwrap() {
-        let path = path.replace("{cache}/{key}", "profile/1");
+        let path = path.replace("public/{cache}", "public/public/1").replace("{cache}", "profile/1");
         for method in [Method::GET, Method::PUT, Method::POST, Method::DELETE] {
             let operation = &item[method.as_str().to_lowercase()];
             let reply = Reply::to(server.request(method.clone(), &path, &[])).await;
@@ -294,7 +306,9 @@ async fn each_described_operation_is_served_and_no_other() {
                 }
                 Value::Null => {
                     let promised = operation["responses"]["200"]["headers"].as_object().into_iter().flatten();
-                    for (name, _) in promised.filter(|(name, _)| !name.to_lowercase().ends_with("key")) {
+                    for (name, _) in promised
+                        .filter(|(name, _)| !name.to_lowercase().ends_with("key") && *name != "Cache-Tag")
+                    {
                         reply.header(name);
                     }
                     reply.is(200, "");
@@ -306,4 +320,20 @@ async fn each_described_operation_is_served_and_no_other() {
     server.get("/v2/caches", &[]).await.is(404, "/openapi.json");
     let head = Reply::to(server.request(Method::HEAD, "/v1/caches/name/1", &[])).await.is(200, "");
     assert_eq!(head.with("content-length", "14").body, "");
+}
+
+#[tokio::test]
+async fn a_viewer_is_named_in_the_query_and_a_header_that_clients_may_have_changed_is_refused() {
+    let (_site, server) = Site::serving("").await;
+    server.read("draft?key=[10,1]&viewer=1", &[]).await.is(200, "secret");
+    for stranger in ["2", "null", "%22%22", "%22x%22"] {
+        server.read(&format!("draft/10/1?viewer={stranger}"), &[]).await.is(404, "not-found");
+    }
+    server.read("draft/10/1?viewer=kim", &[]).await.is(400, "JSON");
+    server.read("draft/10/1?viewer=1", &[("freshline-viewer", "2")]).await.is(400, "once");
+    for name in ["kim", "Jos%C3%A9", "%31", "1, 2"] {
+        server.read("draft/10/1", &[("freshline-viewer", name)]).await.is(400, "?viewer=");
+    }
+    let uuid = [("freshline-viewer", "123e4567-e89b-12d3-a456-426614174000")];
+    server.read("draft/10/1", &uuid).await.is(404, "not-found");
 }

@@ -1,10 +1,42 @@
-//! Reloading and stopping.
+//! Starting, reloading and stopping.
 
-use freshline_testkit::eventually;
+use freshline_testkit::{Database, Proxy, eventually, free_port};
 use rustix::process::Signal;
 use tokio::net::TcpStream;
 
-use crate::rig::{Site, Socket, port};
+use crate::rig::{Site, Socket, TOKENS, port};
+
+#[tokio::test]
+async fn a_server_waits_for_its_database_alive_and_not_ready_and_says_why() {
+    let site = Site::new(Database::postgres().await).await;
+    site.install(&site.config(TOKENS)).await;
+    let direct = site.database.url();
+    let proxy = Proxy::start(url::Url::parse(&direct).unwrap().port().unwrap()).await;
+    proxy.refuse();
+    let [http, resp] = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
+    let config = site.config(TOKENS).replace(&direct, &proxy.url(&direct));
+    site.write(&config.replacen("127.0.0.1:0", &http, 1).replacen("127.0.0.1:0", &resp, 1));
+    let waiting = async || {
+        let mut server = site.spawn();
+        eventually("it waits", async || server.log().contains("waiting for the database")).await;
+        (server.url, server.resp_url) = (format!("http://{http}"), format!("redis://{resp}"));
+        server
+    };
+    let mut stopped = waiting().await;
+    stopped.signal(Signal::TERM);
+    assert!(stopped.ended().await.success());
+
+    let (mut server, reader) = (waiting().await, [("authorization", "Bearer reader-secret")]);
+    server.get("/healthz", &[]).await.is(200, "ok");
+    server.get("/readyz", &[]).await.is(503, "waiting for its database: try again");
+    server.get("/readyz", &reader).await.is(503, "source.url");
+    server.read("name/1", &reader).await.is(503, "starting");
+    server.redis().await.refuses("PING", "UNAVAILABLE", "database").await;
+    proxy.heal();
+    server.listening().await;
+    server.get("/readyz", &[]).await.is(200, "ok");
+    server.read("name/1", &reader).await.is(200, "Ada");
+}
 
 #[tokio::test]
 async fn a_changed_file_is_put_in_force_and_entries_stay() {
@@ -37,7 +69,6 @@ async fn an_invalid_reload_keeps_the_old_configuration_and_says_why() {
     let good = site.config("");
     for (config, cause) in [
         (site.config("token = 'new'\n[caches.new]\nttl = 5"), "has no unit"),
-        (site.config("token = 'new'\n[caches.new]\nquery = 'SELECT a FROM nowhere'\nttl = '1m'"), "nowhere"),
         (site.config("token = 'two words'"), "no spaces"),
         (good.replace("resp = \"127.0.0.1:0\"", ""), "server.resp cannot change in a reload: restart"),
         (good.replace("[source]", "[source]\nmax_loads = 3"), "source cannot change in a reload: restart"),
@@ -51,13 +82,22 @@ async fn an_invalid_reload_keeps_the_old_configuration_and_says_why() {
         server.read("name/1", &[]).await.is(200, "Ada").outcome("hit-current");
     }
 
-    // Only SIGHUP can make this good, since the file does not change again.
-    site.write(&site.config("[caches.late]\nquery = 'SELECT n FROM late'\nttl = '1m'\nfreshness = 'ttl'"));
-    eventually("the missing table is named", async || server.log().contains("cache \"late\"")).await;
-    site.database.execute("CREATE TABLE late (n INTEGER); INSERT INTO late VALUES (5)").await;
-    server.signal(Signal::HUP);
+    site.write(&good);
     eventually("the reload succeeds", async || server.metric("freshline_reload_failed").await == 0.0).await;
-    server.read("late", &[]).await.is(200, "5");
+}
+
+#[tokio::test]
+async fn a_cache_that_the_database_refuses_costs_only_itself_and_is_picked_up_with_no_signal() {
+    let site = Site::new(Database::sqlite().await).await;
+    site.install(&site.config("")).await;
+    site.write(&site.config("[caches.late]\nquery = 'SELECT n FROM late'\nttl = '1m'\nfreshness = 'ttl'"));
+    let server = site.start().await;
+    server.read("name/1", &[]).await.is(200, "Ada");
+    server.read("late", &[]).await.is(503, "late");
+    assert_eq!(server.metric("freshline_coverage_alarms").await, 1.0);
+    site.database.execute("CREATE TABLE late (n INTEGER); INSERT INTO late VALUES (5)").await;
+    eventually("it is served", async || server.read("late", &[]).await.status == 200).await;
+    eventually("the alarm ends", async || server.metric("freshline_coverage_alarms").await == 0.0).await;
 }
 
 #[tokio::test]

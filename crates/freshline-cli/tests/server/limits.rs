@@ -48,7 +48,7 @@ async fn garbage_nesting_and_huge_lengths_end_only_their_own_connection() {
     server
         .post("/v1/invalidate", &[], format!(r#"{{"events":[{{"table":"a","key":{{"id":{deep}}}}}]}}"#))
         .await
-        .is(400, "recursion");
+        .is(413, "an event is over");
     server
         .post("/v1/batch", &[], json!({"reads": vec![json!({"cache": "count"}); 10_001]}))
         .await

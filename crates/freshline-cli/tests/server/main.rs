@@ -6,6 +6,7 @@ mod fleet;
 mod http;
 mod lifecycle;
 mod limits;
+mod memory;
 mod monitoring;
 mod nestjs;
 #[path = "../process/mod.rs"]

@@ -103,3 +103,17 @@ async fn promtool_accepts_the_rules_and_the_dashboards_queries_and_the_alerts_fi
         );
     }
 }
+
+#[tokio::test]
+async fn a_server_with_no_log_of_a_database_or_redis_is_never_behind() {
+    let site = Site::new(freshline_testkit::Database::sqlite().await).await;
+    site.write(
+        "[server]\nhttp = '127.0.0.1:0'\nresp = '127.0.0.1:0'\n[caches.own]\ndepends_on = []\nttl = '1m'",
+    );
+    let server = site.start().await;
+    assert_eq!(server.metric("freshline_log_up").await, 1.0);
+    assert!(
+        server.metric("freshline_log_lag_seconds").await
+            <= 2.0 * server.metric("freshline_lease_seconds").await
+    );
+}

@@ -69,6 +69,8 @@ depends_on = ["notes.account_id = $1"]
 ttl = "10m"
 "#;
 
+pub(crate) const PUBLIC: &str =
+    "[caches.public]\nquery = 'SELECT name FROM profiles WHERE id = $1'\nttl = '1m'\ndownstream = '30s'\n";
 pub(crate) const TOKENS: &str = "token = \"reader-secret\"\nadmin_token = \"admin-secret\"\n";
 pub(crate) const RENAME: &str = "UPDATE profiles SET name = 'Lovelace', version = version + 1 WHERE id = 1";
 
@@ -117,23 +119,20 @@ impl Site {
 
     /// Starts a server that logs all that Freshline can.
     pub(crate) async fn start(&self) -> Server {
+        let mut server = self.spawn();
+        server.listening().await;
+        server
+    }
+
+    /// The same without waiting for it, so it has no URLs yet.
+    pub(crate) fn spawn(&self) -> Server {
         let log = tempfile::NamedTempFile::new().unwrap();
         let file = || File::options().append(true).open(&log).unwrap();
         let mut command = self.command("serve");
         let child =
             command.env("RUST_LOG", "warn,freshline=trace").stdout(file()).stderr(file()).spawn().unwrap();
         let client = client().build().unwrap();
-        let mut server = Server { child, log, client, url: String::new(), resp_url: String::new() };
-        eventually("the server listens", async || {
-            assert!(server.child.try_wait().unwrap().is_none(), "the server ended: {}", server.log());
-            let log = server.log();
-            let urls: Vec<_> = log.lines().filter_map(|line| line.strip_prefix("listening on ")).collect();
-            let [http, resp] = urls[..] else { return false };
-            (server.url, server.resp_url) = (http.into(), resp.into());
-            true
-        })
-        .await;
-        server
+        Server { child, log, client, url: String::new(), resp_url: String::new() }
     }
 }
 
@@ -169,6 +168,25 @@ pub(crate) fn port(url: &str) -> u16 {
 }
 
 impl Server {
+    pub(crate) async fn listening(&mut self) {
+        eventually("the server listens", async || {
+            assert!(self.child.try_wait().unwrap().is_none(), "the server ended: {}", self.log());
+            let log = self.log();
+            let urls: Vec<_> = log.lines().filter_map(|line| line.strip_prefix("listening on ")).collect();
+            let [http, resp] = urls[..] else { return false };
+            (self.url, self.resp_url) = (http.into(), resp.into());
+            true
+        })
+        .await;
+    }
+
+    /// The most memory that the process has held so far, in bytes.
+    pub(crate) fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    }
+
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
     }

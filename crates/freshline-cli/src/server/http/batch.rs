@@ -1,23 +1,30 @@
 //! `POST /v1/batch`.
 
-use freshline::{Error, Part, Parts, limits};
+use bytes::Bytes;
+use freshline::Error;
 use hyper::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::body::{Capped, Pieces, check_count, parse};
 use super::reply::{Fault, JSON, Response, reply};
-use super::{check_count, parse};
+use super::target::{key_of_json, part_of_json};
+use crate::server::budget::{Claim, LARGE_VALUE};
 use crate::server::reads::{Answer, Batch, Options};
 use crate::server::state::Server;
 
 /// A short request can name one large value thousands of times.
 const ANSWER_BYTES: usize = 128 << 20;
+/// The answer is kept in pieces of about this size, since one growing buffer would take twice the room.
+const PIECE_BYTES: usize = 256 * 1024;
+/// About what a read takes while it waits, beyond its text.
+const READ_BYTES: usize = 256;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Request<'a> {
     #[serde(borrow)]
-    reads: Vec<Wanted<'a>>,
+    reads: Capped<Wanted<'a>>,
 }
 
 #[derive(Deserialize)]
@@ -53,14 +60,16 @@ enum Entry<'a> {
 }
 
 pub(super) async fn read(server: &Server, headers: &HeaderMap, body: &[u8]) -> Result<Response, Fault> {
-    let Request { reads } = parse(body, r#"{"reads": [{"cache": "profile", "key": [42]}]}"#)?;
+    let Request { reads: Capped(reads) } = parse(body, r#"{"reads": [{"cache": "profile", "key": [42]}]}"#)?;
     check_count(reads.len(), "reads")?;
     let (catalog, options) = (server.catalog.load_full(), super::read::options(headers)?);
+    let mut waiting = server.budget.claim();
+    waiting.grow(reads.len() * READ_BYTES)?;
     let mut batch = Batch::default();
     let mut add = |wanted: &Wanted| {
-        let (cache, key) = (catalog.find(&wanted.cache)?, key(wanted.key)?);
+        let (cache, key) = (catalog.find(&wanted.cache)?, key_of_json(wanted.key)?);
         catalog.caches[cache].check_readable()?;
-        match wanted.viewer.map(part).transpose()? {
+        match wanted.viewer.map(part_of_json).transpose()? {
             None => batch.push(cache, key, &options),
             Some(viewer) => {
                 batch.push(cache, key, &Options { viewer: viewer.text().map(Into::into), ..options.clone() });
@@ -69,28 +78,79 @@ pub(super) async fn read(server: &Server, headers: &HeaderMap, body: &[u8]) -> R
         Ok(())
     };
     let refusals: Vec<Option<Error>> = reads.iter().map(|wanted| add(wanted).err()).collect();
-    let mut results = batch.run(&catalog).await.into_iter();
+    drop(reads);
 
-    let mut text = br#"{"results":["#.to_vec();
-    for (index, result) in
-        refusals.into_iter().filter_map(|refusal| refusal.map(Err).or_else(|| results.next())).enumerate()
-    {
-        if index > 0 {
-            text.push(b',');
+    let mut text = Text::new(server.budget.claim());
+    let mut results = Vec::new().into_iter();
+    for (index, refusal) in refusals.into_iter().enumerate() {
+        if refusal.is_none() && results.len() == 0 {
+            results = batch.run_slice(&catalog, &mut text.claim).await?.into_iter();
         }
-        write(&mut text, Answer::of(&result)).map_err(Error::load)?;
-        if text.len() > ANSWER_BYTES {
+        if index > 0 {
+            text.open.push(b',');
+        }
+        let Some(result) = refusal.map(Err).or_else(|| results.next()) else { break };
+        text.add(Answer::of(&result))?;
+    }
+    let mut response = reply(StatusCode::OK, JSON, "");
+    *response.body_mut() = text.finish();
+    Ok(response)
+}
+
+/// The answer so far. Large values are not copied into it.
+struct Text {
+    closed: Pieces,
+    /// What follows the last large value.
+    open: Vec<u8>,
+    /// Counts the values as their slices bring them, and the rest as it is written.
+    claim: Claim,
+}
+
+impl Text {
+    fn new(claim: Claim) -> Self {
+        Self { closed: Pieces::default(), open: br#"{"results":["#.to_vec(), claim }
+    }
+
+    fn add(&mut self, answer: Result<Answer, &Error>) -> Result<(), Fault> {
+        let before = self.open.len();
+        write_entry(&mut self.open, &answer).map_err(Error::load)?;
+        self.claim.grow(self.open.len() - before)?;
+        if let Ok(Answer { value: Some(value), .. }) = answer {
+            // The value is JSON already, so it goes in before the closing brace, unparsed.
+            self.open.pop();
+            self.open.extend_from_slice(br#","value":"#);
+            if value.bytes().len() < LARGE_VALUE {
+                self.open.extend_from_slice(value.bytes());
+            } else {
+                self.close();
+                self.closed.push(value.bytes().clone());
+            }
+            self.open.push(b'}');
+        }
+        if self.open.len() >= PIECE_BYTES {
+            self.close();
+        }
+        if self.closed.len() + self.open.len() > ANSWER_BYTES {
             return Err(Fault::too_large(format!(
                 "the answer is over {ANSWER_BYTES} bytes: split the batch"
             )));
         }
+        Ok(())
     }
-    text.extend_from_slice(b"]}");
-    Ok(reply(StatusCode::OK, JSON, text))
+
+    fn close(&mut self) {
+        self.closed.push(std::mem::take(&mut self.open).into_boxed_slice().into());
+    }
+
+    fn finish(mut self) -> Pieces {
+        self.open.extend_from_slice(b"]}");
+        self.closed.push(self.claim.attach_to(Bytes::from(self.open)));
+        self.closed
+    }
 }
 
-fn write(text: &mut Vec<u8>, answer: Result<Answer, &Error>) -> serde_json::Result<()> {
-    let entry = match &answer {
+fn write_entry(text: &mut Vec<u8>, answer: &Result<Answer, &Error>) -> serde_json::Result<()> {
+    let entry = match answer {
         Ok(answer) => Entry::Answered {
             status: if answer.value.is_some() { 200 } else { 404 },
             outcome: answer.outcome,
@@ -105,39 +165,5 @@ fn write(text: &mut Vec<u8>, answer: Result<Answer, &Error>) -> serde_json::Resu
             Entry::Failed { status: status.as_u16(), error: code, message }
         }
     };
-    serde_json::to_writer(&mut *text, &entry)?;
-    if let Ok(Answer { value: Some(value), .. }) = answer {
-        // The value is JSON already, so it goes in before the closing brace, unparsed.
-        text.pop();
-        text.extend_from_slice(br#","value":"#);
-        text.extend_from_slice(value.bytes());
-        text.push(b'}');
-    }
-    Ok(())
-}
-
-fn key(written: Option<&RawValue>) -> Result<Parts, Error> {
-    match written {
-        Some(list) if list.get().starts_with('[') => {
-            let parts: Vec<&RawValue> = serde_json::from_str(list.get()).map_err(|_| not_a_part())?;
-            // One too many is enough for the cache to refuse the key.
-            parts.into_iter().take(limits::KEY_PARTS + 1).map(part).collect()
-        }
-        _ => written.into_iter().map(part).collect(),
-    }
-}
-
-fn part(written: &RawValue) -> Result<Part, Error> {
-    match written.get().as_bytes() {
-        b"null" => Ok(Part::NULL),
-        [b'[' | b'{', ..] => Err(not_a_part()),
-        [b'"', ..] => serde_json::from_str(written.get()).map_err(|_| not_a_part()),
-        _ => Ok(written.get().into()),
-    }
-}
-
-fn not_a_part() -> Error {
-    Error::Input(
-        "a key's parts and a viewer are strings, numbers, booleans or null: write \"key\": [7, \"a\"]".into(),
-    )
+    serde_json::to_writer(text, &entry)
 }

@@ -1,34 +1,34 @@
 //! HTTP/1.1. Every request is routed, checked and answered here, with no layers between.
 
 mod batch;
+mod body;
 mod browser;
 mod read;
 mod reply;
 mod routes;
+mod target;
 mod write;
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::StatusCode;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts as Head;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use serde::Deserialize;
 use serde_json::json;
 use tracing::Instrument;
 
 use self::reply::{Fault, Response, ok, reply, set};
-use self::routes::{Action, Route};
-use super::access::Role;
-use super::state::{BATCH_ITEMS, Server};
-use super::wire::{Activity, Phase, Wire};
+use self::routes::{Action, Audience, Route};
+use self::target::Target;
+use super::access::{Access, Role};
+use super::state::Server;
+use super::wire::{Activity, Phase, Stream, Wire};
 use super::{metrics, status};
 
 const NODE: HeaderName = HeaderName::from_static("freshline-node");
@@ -36,6 +36,7 @@ const TOKEN: HeaderName = HeaderName::from_static("freshline-token");
 
 /// Room for the longest key with every byte escaped, and the longest token.
 const HEAD_BYTES: usize = 128 * 1024;
+const ALIVE: &str = r#"{"status":"ok"}"#;
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
@@ -61,7 +62,9 @@ pub(super) async fn serve(server: &Server, wire: &mut Wire, full: bool) -> io::R
         Ok::<_, Infallible>(response)
     });
     let mut builder = http1::Builder::new();
-    builder.header_read_timeout(None).max_header_size(HEAD_BYTES).half_close(true).writev(false);
+    builder.header_read_timeout(None).max_header_size(HEAD_BYTES).half_close(true);
+    // Without vectored writes, hyper would copy each body into a buffer of its own.
+    builder.writev(true).max_buf_size(HEAD_BYTES);
     builder.serve_connection(TokioIo::new(wire), service).await.map_err(io::Error::other)
 }
 
@@ -76,20 +79,19 @@ async fn answer(
         Err(methods) => return no_route(&methods),
     };
     admit(server, route, &head.headers).inspect_err(|_| server.count_denial())?;
-    if route.path.ends_with('}') && head.uri.query().is_some() {
-        return Err(Fault::input(
-            "a key takes no query string: write %3F for a question mark, and put options in headers",
-        ));
-    }
     // The route, and never the path, which holds a key.
     let span = tracing::debug_span!("freshline.http", method = route.method, route = route.path);
-    if route.action == Action::Read {
-        return read::read(server, rest, std::mem::take(&mut head.headers)).instrument(span).await;
+    if let Action::Read(audience) = route.action {
+        let target = Target::parse(rest, head.uri.query())?;
+        return read::read(server, audience, target, std::mem::take(&mut head.headers))
+            .instrument(span)
+            .await;
     }
     let rest_of_the_routes = async {
         activity.begin(Phase::Receiving);
         let limit = if route.role == Role::Anyone { 0 } else { server.settings.load().max_request };
-        let body = collect(body, limit).await?;
+        let mut claim = server.budget.claim();
+        let body = body::collect(body, limit, &mut claim).await?;
         activity.begin(Phase::Working);
         act(server, route.action, rest, &head, &body).await
     };
@@ -104,10 +106,10 @@ async fn act(
     head: &Head,
     body: &[u8],
 ) -> Result<Response, Fault> {
-    let node = &server.node;
+    let (node, target) = (&server.node, || Target::parse(rest, head.uri.query()));
     Ok(match action {
-        Action::Read => read::read(server, rest, head.headers.clone()).await?,
-        Action::Fill => write::fill(server, rest, &head.headers, body).await?,
+        Action::Read(audience) => read::read(server, audience, target()?, head.headers.clone()).await?,
+        Action::Fill => write::fill(server, target()?, &head.headers, body).await?,
         Action::Batch => batch::read(server, &head.headers, body).await?,
         Action::Settle => ok(&json!({"token": node.settle().await?.to_string()})),
         Action::Token => ok(&json!({"token": node.token().await?.to_string()})),
@@ -121,15 +123,15 @@ async fn act(
         Action::Fleet => ok(&status::fleet(server).await?),
         Action::Explain => {
             let catalog = server.catalog.load_full();
-            let (served, key) = read::locate(&catalog, rest)?;
-            ok(&json!(node.explain(served.policy.name(), key).await?))
+            let Target { cache, key, .. } = target()?;
+            ok(&json!(node.explain(catalog.named(&cache)?.policy.name(), key).await?))
         }
         Action::Metrics => reply(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(server).await),
         Action::Ready if server.draining.load(Relaxed) => {
             let message = "the server is shutting down: use another";
             return Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, "draining", message));
         }
-        Action::Health | Action::Ready => reply(StatusCode::OK, reply::JSON, r#"{"status":"ok"}"#),
+        Action::Health | Action::Ready => reply(StatusCode::OK, reply::JSON, ALIVE),
         Action::File(kind, content) => {
             let mut response = reply(StatusCode::OK, kind, content);
             set(&mut response, header::CONTENT_SECURITY_POLICY, PAGE_POLICY);
@@ -141,7 +143,7 @@ async fn act(
 fn no_route(methods: &[&str]) -> Result<Response, Fault> {
     if methods.is_empty() {
         let message =
-            "there is no such route: reads are at /v1/caches/{cache}/{key}, and /openapi.json lists all";
+            "there is no such route: reads are at /v1/caches/{cache}?key=[…], and /openapi.json lists all";
         return Err(Fault::new(StatusCode::NOT_FOUND, "no-route", message));
     }
     let message = format!("this route does not take that method: use {}", methods.join(" or "));
@@ -162,10 +164,7 @@ fn admit(server: &Server, route: &Route, headers: &HeaderMap) -> Result<(), Faul
         let message = "a web form could have sent this: send Content-Type: application/json";
         return Err(Fault::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "cross-site", message));
     }
-    let credentials =
-        headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
-    let secret = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
-    let role = access.role(secret.map_or(&[][..], |(_, secret)| secret.trim_ascii()));
+    let role = role(access, headers);
     if role >= route.role {
         return Ok(());
     }
@@ -177,33 +176,29 @@ fn admit(server: &Server, route: &Route, headers: &HeaderMap) -> Result<(), Faul
     })
 }
 
-async fn collect(body: Incoming, limit: usize) -> Result<Bytes, Fault> {
-    let too_large = || {
-        Fault::too_large(format!("the body is over {limit} bytes: send less, or raise [server] max_request"))
-    };
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large());
-    }
-    match Limited::new(body, limit).collect().await {
-        Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
-        Err(error) => Err(Fault::input(format!("the body did not arrive whole ({error}): send it again"))),
-    }
+fn role(access: &Access, headers: &HeaderMap) -> Role {
+    let credentials =
+        headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
+    let secret = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
+    access.role(secret.map_or(&[][..], |(_, secret)| secret.trim_ascii()))
 }
 
-/// A body without the byte-order mark that some editors and shells put first.
-fn unmarked(body: &[u8]) -> &[u8] {
-    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
-}
-
-fn parse<'a, T: Deserialize<'a>>(body: &'a [u8], example: &str) -> Result<T, Fault> {
-    serde_json::from_slice(unmarked(body))
-        .map_err(|cause| Fault::input(format!("{:.300}: send JSON like {example}", cause.to_string())))
-}
-
-fn check_count(count: usize, what: &str) -> Result<(), Fault> {
-    if count > BATCH_ITEMS {
-        return Err(Fault::too_large(format!("a request takes at most {BATCH_ITEMS} {what}: split it")));
-    }
-    Ok(())
+/// Answers one request for a server whose node has not started. Only a reader is told the `cause`.
+pub(super) async fn turn_away(stream: &mut Stream, access: &Access, cause: Option<&str>) -> io::Result<()> {
+    let service = service_fn(|request: hyper::Request<Incoming>| async move {
+        let headers = request.headers();
+        let action = routes::find(request.method(), request.uri().path()).map(|(route, _)| route.action);
+        let may_know = role(access, headers) >= Role::Reader
+            && browser::objection(headers, access.is_open()).is_none()
+            && action != Ok(Action::Read(Audience::Public));
+        let cause = cause.filter(|_| may_know).map(|cause| format!(" ({cause})")).unwrap_or_default();
+        let message = format!("the server is waiting for its database{cause}: try again");
+        Ok::<_, Infallible>(match action {
+            Ok(Action::Health) => reply(StatusCode::OK, reply::JSON, ALIVE),
+            _ => Fault::new(StatusCode::SERVICE_UNAVAILABLE, "starting", message).into_response(),
+        })
+    });
+    let mut builder = http1::Builder::new();
+    builder.header_read_timeout(None).max_header_size(HEAD_BYTES).keep_alive(false);
+    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
 }

@@ -1,19 +1,17 @@
-//! `GET /v1/caches/{cache}/{key}`: the path that must be fast.
+//! `GET /v1/caches/{cache}` and `GET /v1/public/{cache}`: the path that must be fast.
 
-use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::time::Instant;
 
 use bytes::Bytes;
-use freshline::{Outcome, Part, Parts, TagId, Version, limits};
-use http_body_util::Full;
+use freshline::{Outcome, Reason, TagId, Version};
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use super::TOKEN;
-use super::reply::{Fault, JSON, NO_STORE, Response};
-use crate::server::catalog::{Catalog, Served};
+use super::reply::{Fault, JSON, NO_STORE, Response, reply};
+use super::routes::Audience;
+use super::target::{Target, viewer_of_header};
 use crate::server::reads::{Answer, Options};
 use crate::server::state::Server;
 
@@ -25,26 +23,62 @@ const AGE: HeaderName = HeaderName::from_static("freshline-age");
 const VERSION: HeaderName = HeaderName::from_static("freshline-version");
 const SURROGATE_KEY: HeaderName = HeaderName::from_static("surrogate-key");
 const XKEY: HeaderName = HeaderName::from_static("xkey");
-
-/// Both headers then fit, with the rest, in the 4 KiB that nginx allows a response's head.
-const SURROGATE_KEYS: usize = 100;
+const CACHE_TAG: HeaderName = HeaderName::from_static("cache-tag");
 
 /// The same for absent, hidden and refused, so that the body tells them apart no more than the status does.
-const NO_VALUE: &str = r#"{"error":"not-found","message":"the key has no value, or none that this viewer may see: a guarded cache needs Freshline-Viewer"}"#;
+const NO_VALUE: &str = r#"{"error":"not-found","message":"the key has no value, or none that this viewer may see: a guarded cache needs a viewer"}"#;
 const NOT_FILLED: &str = r#"{"error":"not-filled","message":"nothing current is stored: compute the value, and PUT it with this response's Freshline-Token"}"#;
+const NOT_NOW: &str = "the value cannot be given now: try again";
 
-pub(super) async fn read(server: &Server, rest: &str, mut headers: HeaderMap) -> Result<Response, Fault> {
-    let catalog = server.catalog.load_full();
-    let (served, key) = locate(&catalog, rest)?;
-    served.check_readable().map_err(|error| Fault::of_read(&error))?;
-    let timed = served.purgeable_age.map(|most| (Instant::now(), most));
-    let result = options(&headers)?.apply(served.cache.read(&key)).await;
-    let answer = Answer::of(&result).map_err(Fault::of_read)?;
+pub(super) async fn read(
+    server: &Server,
+    audience: Audience,
+    target: Target<'_>,
+    mut headers: HeaderMap,
+) -> Result<Response, Fault> {
+    let (catalog, is_public) = (server.catalog.load_full(), audience == Audience::Public);
+    let no_value = || Ok(reply(StatusCode::NOT_FOUND, JSON, NO_VALUE));
+    // The public learns neither which other caches there are, nor what is wrong with the database.
+    let served = match catalog.named(&target.cache) {
+        Ok(served) if !is_public || served.publication.is_some() => served,
+        Err(unknown) if !is_public => return Err(unknown.into()),
+        _ => return no_value(),
+    };
+    let fault = |error| match Fault::of_read(error) {
+        fault if is_public && fault.status.is_server_error() => Fault { message: NOT_NOW.into(), ..fault },
+        fault => fault,
+    };
+    let readable = served.check_readable();
+    readable.as_ref().map_err(fault)?;
+    let mut options = options(&headers)?;
+    if let Some(viewer) = target.viewer {
+        if options.viewer.is_some() {
+            return Err(Fault::input("name the viewer once: in the query string, or in Freshline-Viewer"));
+        }
+        options.viewer = viewer.text().map(Into::into);
+    }
+    if is_public {
+        // A visitor may ask for a current answer, but cannot name a viewer or send each read to the database.
+        options =
+            Options { viewer: None, strict: options.strict || options.bypass, bypass: false, ..options };
+    }
+    let published = served.publication.as_ref().map(|publication| (publication, Instant::now()));
+    let result = options.apply(served.cache.read(&target.key)).await;
+    let answer = Answer::of(&result).map_err(fault)?;
+    // A read has no keys if it found nothing to publish, or ran under a newer policy that allows no downstream copy.
+    let surrogate_keys = result.as_ref().map_or(&[][..], |read| read.surrogate_keys());
+    if is_public && surrogate_keys.is_empty() {
+        return no_value();
+    }
 
     let etag = answer.value.map(|value| etag(value.digest()));
     let (status, body) = match (answer.value, &etag) {
         (_, Some(etag)) if has_copy(&headers, etag) => (StatusCode::NOT_MODIFIED, Bytes::new()),
-        (Some(value), _) => (StatusCode::OK, value.bytes().clone()),
+        (Some(value), _) => {
+            let mut claim = server.budget.claim();
+            claim.keep([value.bytes()])?;
+            (StatusCode::OK, claim.attach_to(value.bytes().clone()))
+        }
         _ if answer.fill_token.is_some() => (StatusCode::NOT_FOUND, NOT_FILLED.into()),
         _ => (StatusCode::NOT_FOUND, NO_VALUE.into()),
     };
@@ -52,14 +86,13 @@ pub(super) async fn read(server: &Server, rest: &str, mut headers: HeaderMap) ->
     // The request's map has the room already, and hyper passes it on to the next request.
     headers.clear();
     let word = HeaderValue::from_static;
-    let surrogate_keys = result.as_ref().map_or(&[][..], |read| read.surrogate_keys());
     let kept_promise = result.is_ok() && !matches!(answer.outcome, Outcome::StaleServed | Outcome::Degraded);
-    let is_purgeable = timed.is_none_or(|(began, most)| answer.age + began.elapsed() <= most);
-    let cache_control = match served.policy.downstream() {
+    // While a trigger is missing, no purge follows a change.
+    let is_purgeable = !surrogate_keys.is_empty() && answer.reason != Reason::Uncovered;
+    let cache_control = match published {
         None if kept_promise => served.cache_control.clone(),
-        // A read with no keys was made under a newer policy, which allows no downstream copy.
-        Some(_) if kept_promise && is_purgeable && !surrogate_keys.is_empty() => {
-            label(&mut headers, surrogate_keys);
+        Some((terms, began)) if kept_promise && is_purgeable && terms.allows(answer.age, began.elapsed()) => {
+            label(&mut headers, terms.keys(surrogate_keys));
             served.cache_control.clone()
         }
         _ => word(NO_STORE),
@@ -84,31 +117,9 @@ pub(super) async fn read(server: &Server, rest: &str, mut headers: HeaderMap) ->
     if let Some(token) = answer.fill_token {
         insert(&mut headers, TOKEN, token);
     }
-    let mut response = Response::new(Full::new(body));
+    let mut response = Response::new(body.into());
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     Ok(response)
-}
-
-/// Reads `cache/part/part`. With no slash the key has no parts, and after each slash comes one, maybe empty.
-pub(super) fn locate<'a>(catalog: &'a Catalog, rest: &str) -> Result<(&'a Served, Parts), Fault> {
-    let mut pieces = rest.splitn(limits::KEY_PARTS + 2, '/');
-    let served = catalog.named(&decode(pieces.next().unwrap_or_default())?)?;
-    let mut key = Parts::default();
-    for piece in pieces {
-        key.push(if piece == "%N" { Part::NULL } else { Part::from(&*decode(piece)?) });
-    }
-    Ok((served, key))
-}
-
-fn decode(piece: &str) -> Result<Cow<'_, str>, Fault> {
-    if !piece.contains('%') {
-        return Ok(piece.into());
-    }
-    let is_escape =
-        |after: &str| after.get(..2).is_some_and(|pair| pair.bytes().all(|b| b.is_ascii_hexdigit()));
-    let decoded =
-        percent_decode_str(piece).decode_utf8().ok().filter(|_| piece.split('%').skip(1).all(is_escape));
-    decoded.ok_or_else(|| Fault::input("the path is not percent-encoded UTF-8: write %25 for a percent sign"))
 }
 
 pub(super) fn options(headers: &HeaderMap) -> Result<Options, Fault> {
@@ -117,17 +128,18 @@ pub(super) fn options(headers: &HeaderMap) -> Result<Options, Fault> {
         if name == header::CACHE_CONTROL {
             for directive in list(value) {
                 let is = |word: &str| directive.eq_ignore_ascii_case(word.as_bytes());
-                options.strict |= is("no-cache") || is("max-age=0");
+                options.strict |= is("no-cache") || is("max-age=0") || is("max-age=\"0\"");
                 options.bypass |= is("no-store");
             }
         } else if name == TOKEN {
             // A strict read honours any number of tokens.
             options.strict |= options.token.is_some();
-            options.token = Some(String::from_utf8_lossy(value.as_bytes()).into_owned());
+            options.token = Some(String::from_utf8_lossy(value.as_bytes()).into());
         } else if name == VIEWER {
-            let viewer = std::str::from_utf8(value.as_bytes()).ok().filter(|_| options.viewer.is_none());
-            let viewer = viewer.ok_or_else(|| Fault::input("send one Freshline-Viewer, in UTF-8"))?;
-            options.viewer = Some(viewer.to_owned());
+            if options.viewer.is_some() {
+                return Err(Fault::input("send one Freshline-Viewer"));
+            }
+            options.viewer = Some(viewer_of_header(value.as_bytes())?.to_owned());
         }
     }
     Ok(options)
@@ -151,17 +163,12 @@ fn has_copy(headers: &HeaderMap, etag: &[u8]) -> bool {
 }
 
 /// Adds what a CDN needs in order to keep a response.
-fn label(headers: &mut HeaderMap, keys: &[TagId]) {
-    let spell =
-        |keys: &mut dyn Iterator<Item = &TagId>| keys.map(TagId::to_string).collect::<Vec<_>>().join(" ");
-    let keys = if keys.len() <= SURROGATE_KEYS {
-        spell(&mut keys.iter())
-    } else {
-        // Every purge of a row names its table too.
-        spell(&mut keys.iter().map(|key| key.any_row()).collect::<BTreeSet<_>>().iter())
-    };
-    insert(headers, XKEY, &keys);
-    insert(headers, SURROGATE_KEY, keys);
+fn label(headers: &mut HeaderMap, keys: impl IntoIterator<Item = TagId>) {
+    let keys: Vec<_> = keys.into_iter().map(|key| key.to_string()).collect();
+    let spaced = keys.join(" ");
+    insert(headers, XKEY, &spaced);
+    insert(headers, SURROGATE_KEY, spaced);
+    insert(headers, CACHE_TAG, keys.join(","));
     // A stored copy must not answer a read that carries a newer token.
     headers.insert(header::VARY, HeaderValue::from_static("Freshline-Token"));
 }

@@ -2,19 +2,20 @@
 
 use bytes::Bytes;
 use freshline::Error;
-use http_body_util::Full;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
-pub(super) type Response = hyper::Response<Full<Bytes>>;
+use super::body::Pieces;
+
+pub(super) type Response = hyper::Response<Pieces>;
 
 pub(super) const JSON: &str = "application/json";
 pub(super) const NO_STORE: &str = "private, no-store";
 
 /// A response that no cache may keep.
 pub(super) fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
+    let mut response = Response::new(Pieces::from(body.into()));
     *response.status_mut() = status;
     set(&mut response, header::CONTENT_TYPE, kind);
     set(&mut response, header::CACHE_CONTROL, NO_STORE);

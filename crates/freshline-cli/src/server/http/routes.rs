@@ -4,12 +4,21 @@ use hyper::Method;
 
 use crate::server::access::Role;
 
-/// Paths that end so are prefixes: a cache's name and a key's parts follow.
-const KEYED: &str = "{cache}/{key}";
+/// Paths that end so are prefixes: a cache's name follows, and perhaps the parts of a key.
+const KEYED: &str = "{cache}";
+
+/// Whom a read is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Audience {
+    /// The application's own servers.
+    BackEnd,
+    /// Anyone at all, by way of a CDN.
+    Public,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
-    Read,
+    Read(Audience),
     Fill,
     Batch,
     Settle,
@@ -44,15 +53,16 @@ const OPENAPI: &str = include_str!("openapi.json");
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 static ROUTES: &[Route] = &[
-    route("GET", "/v1/caches/{cache}/{key}", Role::Reader, Action::Read),
-    route("PUT", "/v1/caches/{cache}/{key}", Role::Reader, Action::Fill),
+    route("GET", "/v1/caches/{cache}", Role::Reader, Action::Read(Audience::BackEnd)),
+    route("PUT", "/v1/caches/{cache}", Role::Reader, Action::Fill),
+    route("GET", "/v1/public/{cache}", Role::Reader, Action::Read(Audience::Public)),
     route("POST", "/v1/batch", Role::Reader, Action::Batch),
     route("POST", "/v1/settle", Role::Reader, Action::Settle),
     route("POST", "/v1/token", Role::Reader, Action::Token),
     route("POST", "/v1/invalidate", Role::Admin, Action::Invalidate),
     route("GET", "/v1/status", Role::Admin, Action::Status),
     route("GET", "/v1/fleet", Role::Admin, Action::Fleet),
-    route("GET", "/v1/explain/{cache}/{key}", Role::Admin, Action::Explain),
+    route("GET", "/v1/explain/{cache}", Role::Admin, Action::Explain),
     route("GET", "/metrics", Role::Reader, Action::Metrics),
     route("GET", "/healthz", Role::Anyone, Action::Health),
     route("GET", "/readyz", Role::Anyone, Action::Ready),

@@ -1,26 +1,34 @@
 //! The routes that change what is stored: a fill, and invalidation.
 
-use freshline::{Event, Json, Tag};
+use freshline::{Event, Json, Tag, limits};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::{HeaderMap, StatusCode};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use super::read::locate;
+use super::TOKEN;
+use super::body::{Capped, check_count, parse, unmarked};
 use super::reply::{Fault, JSON, Response, ok, reply};
-use super::{TOKEN, check_count, parse, unmarked};
+use super::target::Target;
 use crate::server::state::Server;
 
 const EVENTS_AT_ONCE: usize = 32;
+/// The longest text of one event, which takes many times that while it is parsed.
+const EVENT_BYTES: usize = 2 * limits::TAG_BYTES;
+/// About what a tag, an event or a column of its key takes beyond its text.
+const ITEM_BYTES: usize = 256;
+const EXAMPLE: &str =
+    r#"{"tags": ["notes.id=7"], "reason": "why"} or {"events": [{"table": "notes", "key": {"id": 7}}]}"#;
 
 pub(super) async fn fill(
     server: &Server,
-    rest: &str,
+    target: Target<'_>,
     headers: &HeaderMap,
     body: &[u8],
 ) -> Result<Response, Fault> {
     let catalog = server.catalog.load_full();
-    let (served, key) = locate(&catalog, rest)?;
+    let served = catalog.named(&target.cache)?;
     let token = headers.get(TOKEN).and_then(|token| token.to_str().ok()).ok_or_else(|| {
         Fault::input(
             "a fill needs the Freshline-Token of its miss: GET the key, then compute the value, then PUT",
@@ -31,29 +39,51 @@ pub(super) async fn fill(
         Some(flag) if flag.as_bytes().eq_ignore_ascii_case(b"true") && body.is_empty() => None,
         Some(_) => return Err(Fault::input("to store absence, send Freshline-Absent: true and no body")),
     };
-    served.cache.fill(&key, value, token).await?;
+    served.cache.fill(&target.key, value, token).await?;
     Ok(reply(StatusCode::NO_CONTENT, JSON, ""))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Invalidation {
-    tags: Option<Vec<Tag>>,
-    events: Option<Vec<Event>>,
+struct Invalidation<'a> {
+    tags: Option<Capped<Tag>>,
+    #[serde(borrow)]
+    events: Option<Capped<&'a RawValue>>,
     actor: Option<String>,
     reason: Option<String>,
 }
 
-pub(super) async fn invalidate(server: &Server, body: &[u8]) -> Result<Response, Fault> {
-    let example =
-        r#"{"tags": ["notes.id=7"], "reason": "why"} or {"events": [{"table": "notes", "key": {"id": 7}}]}"#;
-    let Invalidation { tags, events, actor, reason } = parse(body, example)?;
-    if tags.is_none() && events.is_none() {
-        return Err(Fault::input(format!("there is nothing to invalidate: send JSON like {example}")));
+fn read_event(written: &RawValue) -> Result<Event, Fault> {
+    if written.get().len() > EVENT_BYTES {
+        return Err(Fault::too_large(format!(
+            "an event is over {EVENT_BYTES} bytes: send the row's key, and not the row"
+        )));
     }
-    let (node, tags, events) = (&server.node, tags.unwrap_or_default(), events.unwrap_or_default());
-    check_count(tags.len() + events.len(), "tags and events")?;
-    events.iter().try_for_each(|event| event.tags().map(drop))?;
+    let mut event: Event = parse(written.get().as_bytes(), EXAMPLE)?;
+    // Any of these stands for the whole table, so there is no need to keep a large one.
+    event
+        .key
+        .values_mut()
+        .filter(|value| value.is_array() || value.is_object())
+        .for_each(|value| *value = Value::Null);
+    event.tags()?;
+    Ok(event)
+}
+
+pub(super) async fn invalidate(server: &Server, body: &[u8]) -> Result<Response, Fault> {
+    let Invalidation { tags, events, actor, reason } = parse(body, EXAMPLE)?;
+    if tags.is_none() && events.is_none() {
+        return Err(Fault::input(format!("there is nothing to invalidate: send JSON like {EXAMPLE}")));
+    }
+    let (tags, written) = (tags.map_or_else(Vec::new, |it| it.0), events.map_or_else(Vec::new, |it| it.0));
+    check_count(tags.len() + written.len(), "tags and events")?;
+    let (node, mut claim, mut events) = (&server.node, server.budget.claim(), Vec::new());
+    claim.grow(tags.len() * ITEM_BYTES)?;
+    for event in written {
+        let event = read_event(event)?;
+        claim.grow((1 + event.key.len()) * ITEM_BYTES)?;
+        events.push(event);
+    }
 
     let count = tags.len();
     if actor.is_some() || reason.is_some() {

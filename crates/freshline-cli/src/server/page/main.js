@@ -134,11 +134,12 @@ part("filter").addEventListener("input", draw);
 
 part("explain").addEventListener("submit", async (event) => {
   event.preventDefault();
-  // The Redis protocol's escapes, %3A, %25 and %N, mean the same in a path.
+  // A key is typed as the Redis protocol and the reports spell it: parts joined by colons, with %3A, %25 and %N.
   const key = field("explain-key").value;
-  const parts = (key === "" ? [] : key.split(":")).map((text) => encodeURIComponent(text).replaceAll("%25", "%"));
+  const read = (/** @type {string} */ text) => (text === "%N" ? null : text.replace(/%(3A|25)/gi, decodeURIComponent));
+  const query = new URLSearchParams({ key: JSON.stringify(key === "" ? [] : key.split(":").map(read)) });
   try {
-    const path = ["v1/explain", encodeURIComponent(field("explain-cache").value), ...parts].join("/");
+    const path = `v1/explain/${encodeURIComponent(field("explain-cache").value)}?${query}`;
     show("explanation", ...views.explanation(/** @type {Explanation} */ (await get(path))));
   } catch (error) {
     show("explanation", el("p.verdict.bad", cause(error)));

@@ -21,7 +21,14 @@ const NAME_BYTES: usize = 24;
 pub(super) struct Queue {
     commands: Vec<(Vec<u8>, Vec<Range<usize>>)>,
     bytes: usize,
+    words: usize,
     overflowed: bool,
+}
+
+impl Queue {
+    pub(super) fn memory(&self) -> usize {
+        self.bytes + self.words * size_of::<Range<usize>>()
+    }
 }
 
 impl Session<'_> {
@@ -68,9 +75,10 @@ impl Session<'_> {
             replies.refuse(&"ERR MULTI calls can not be nested: send EXEC or DISCARD".into());
             self.queue = Some(queue);
         } else {
-            queue.bytes = queue.bytes.saturating_add(words.bytes.len());
-            queue.overflowed |= queue.bytes > limit || queue.commands.len() == BATCH_ITEMS;
+            queue.overflowed |=
+                queue.bytes + words.bytes.len() > limit || queue.commands.len() == BATCH_ITEMS;
             if !queue.overflowed {
+                (queue.bytes, queue.words) = (queue.bytes + words.bytes.len(), queue.words + words.len());
                 queue.commands.push((words.bytes.to_vec(), words.ranges.to_vec()));
             }
             replies.status("QUEUED");

@@ -1,11 +1,16 @@
 //! Writes replies, in RESP2 or RESP3.
 
+use bytes::Bytes;
 use freshline::Error;
+
+use crate::server::budget::LARGE_VALUE;
 
 /// Replies that have not been sent yet.
 #[derive(Default)]
 pub(super) struct Replies {
     pub(super) bytes: Vec<u8>,
+    /// Values that are too large to copy, each with the place in `bytes` where it belongs.
+    pub(super) large: Vec<(usize, Bytes)>,
     pub(super) resp3: bool,
 }
 
@@ -45,6 +50,16 @@ impl Replies {
             None if self.resp3 => self.line(b'_', ""),
             None => self.line(b'$', "-1"),
         }
+    }
+
+    /// A cache's value, or nil.
+    pub(super) fn value(&mut self, value: Option<&Bytes>) {
+        let Some(large) = value.filter(|value| value.len() >= LARGE_VALUE) else {
+            return self.optional(value);
+        };
+        self.count(b'$', large.len());
+        self.large.push((self.bytes.len(), large.clone()));
+        self.bytes.extend_from_slice(b"\r\n");
     }
 
     pub(super) fn array(&mut self, items: usize) {

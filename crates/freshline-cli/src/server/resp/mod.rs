@@ -16,7 +16,7 @@ use tracing::Instrument;
 use self::commands::Queue;
 use self::decode::Decoder;
 use self::encode::Refusal;
-use self::pipeline::{Pipeline, SEND_AT};
+use self::pipeline::{Pipeline, READ_BYTES, SEND_AT};
 use super::access::Role;
 use super::state::Server;
 use super::wire::{Phase, Wire};
@@ -28,7 +28,7 @@ const STRANGER_BYTES: usize = 4096;
 pub(super) async fn serve(server: &Server, wire: &mut Wire, full: bool) -> io::Result<()> {
     let mut session = Session {
         server,
-        pipeline: Pipeline::new(wire),
+        pipeline: Pipeline::new(wire, server.budget.claim()),
         secret: Vec::new(),
         role: Role::Anyone,
         name: None,
@@ -66,6 +66,10 @@ impl Session<'_> {
             if self.pipeline.receive(&mut input).await? == 0 {
                 break;
             }
+            if let Err(full) = self.count_input(&input) {
+                self.pipeline.replies.refuse(&full.into());
+                return self.pipeline.send().await;
+            }
             let used = self
                 .take(&mut input, &mut decoder)
                 .instrument(tracing::debug_span!("freshline.resp"))
@@ -80,14 +84,22 @@ impl Session<'_> {
                 continue;
             }
             // An idle connection does not keep the room that one large value needed.
-            input.shrink_to(SEND_AT);
-            self.pipeline.replies.bytes.shrink_to(2 * SEND_AT);
+            let kept = if self.pipeline.has_spare_memory() { SEND_AT } else { READ_BYTES };
+            input.shrink_to(kept);
+            self.pipeline.replies.bytes.shrink_to(2 * kept);
+            self.pipeline.early = Vec::new();
+            self.count_input(&input).ok();
             if self.role == Role::Anyone {
                 self.pipeline.wire.activity.begin(Phase::New);
             }
             self.ended |= self.server.closing.load(Relaxed);
         }
         Ok(())
+    }
+
+    fn count_input(&mut self, input: &Vec<u8>) -> freshline::Result<()> {
+        self.pipeline.held_input = input.capacity() + self.queue.as_ref().map_or(0, Queue::memory);
+        self.pipeline.count_buffers()
     }
 
     /// Runs every whole command of `input`, and gives the bytes that they took up.

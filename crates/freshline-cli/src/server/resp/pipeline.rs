@@ -5,16 +5,18 @@ use std::io;
 use std::pin::pin;
 use std::task::{Poll, ready};
 
+use bytes::Buf;
 use freshline::{Error, Json, Parts, Read, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::decode::Words;
 use super::encode::{Refusal, Replies};
+use crate::server::budget::{Claim, UNCOUNTED};
 use crate::server::catalog::Catalog;
-use crate::server::reads::{Answer, Batch, Options};
+use crate::server::reads::{Answer, Batch, Options, value_of};
 use crate::server::wire::{Phase, Wire};
 
-const READ_BYTES: usize = 16 * 1024;
+pub(super) const READ_BYTES: usize = 16 * 1024;
 /// Replies are sent once there are this many bytes, so that a long pipeline of large values stays small.
 pub(super) const SEND_AT: usize = 256 * 1024;
 
@@ -34,14 +36,18 @@ pub(super) struct Pipeline<'a> {
     /// Input that came while the client took no replies, and the most of it that is kept.
     pub(super) early: Vec<u8>,
     pub(super) early_limit: usize,
+    /// The bytes of the commands that are held outside this pipeline.
+    pub(super) held_input: usize,
+    /// Counts those, `early` and `replies`.
+    buffers: Claim,
     /// Each waiting command, with the number of its keys.
     waiting: Vec<(Kind, usize)>,
 }
 
 impl<'a> Pipeline<'a> {
-    pub(super) fn new(wire: &'a mut Wire) -> Self {
+    pub(super) fn new(wire: &'a mut Wire, buffers: Claim) -> Self {
         let (replies, batch, early, waiting) = Default::default();
-        Self { wire, replies, batch, early, early_limit: 0, waiting }
+        Self { wire, replies, batch, early, early_limit: 0, held_input: 0, buffers, waiting }
     }
 
     /// Adds the client's next bytes to `input`, and gives their number. Zero is the end.
@@ -84,74 +90,150 @@ impl<'a> Pipeline<'a> {
 
     /// Runs the waiting reads, and puts their answers in `replies`.
     pub(super) async fn answer(&mut self, catalog: &Catalog) -> io::Result<()> {
-        if self.waiting.is_empty() {
-            return Ok(());
-        }
-        let results = self.batch.run(catalog).await;
-        prefetch(&results);
-        let (mut rest, mut waiting) = (results.as_slice(), std::mem::take(&mut self.waiting));
+        // The results from `answered` on belong to commands that are still waiting, and `claim` counts them.
+        let (mut results, mut answered, mut claim) = (Vec::new(), 0, self.buffers.budget().claim());
+        let mut waiting = std::mem::take(&mut self.waiting);
         for (kind, keys) in waiting.drain(..) {
-            let results = rest.split_off(..keys).unwrap_or_default();
-            // One key's error is the command's, since a nil in its place would say that the key is absent.
-            let mut errors = results.iter().filter_map(|result| result.as_ref().err());
-            match (kind, errors.find(|error| !matches!(error, Error::Miss(_)))) {
-                (Kind::Detailed, _) => results.iter().for_each(|result| detail(&mut self.replies, result)),
-                (_, Some(error)) => self.replies.refuse(&error.into()),
-                (Kind::Exists, None) => self.replies.integer(results.iter().filter_map(value).count()),
-                (Kind::Get, None) => self.replies.optional(results.first().and_then(value)),
-                (Kind::Many, None) => {
-                    self.replies.array(keys);
-                    for result in results {
-                        self.replies.optional(value(result));
-                        self.send_if_long().await?;
-                    }
-                }
+            if results.len() - answered < keys {
+                results.drain(..answered);
+                (answered, claim) = (0, claim.budget().claim());
+                self.gather(catalog, keys, &mut results, &mut claim).await;
             }
-            self.send_if_long().await?;
+            self.reply(kind, &results[answered..][..keys]).await?;
+            answered += keys;
         }
         self.waiting = waiting;
         Ok(())
     }
 
+    /// Runs reads until there are `keys` results or more. Without room for their values, all of them are errors.
+    async fn gather(
+        &mut self,
+        catalog: &Catalog,
+        keys: usize,
+        results: &mut Vec<Result<Read<Json>>>,
+        claim: &mut Claim,
+    ) {
+        let unanswered = results.len() + self.batch.len();
+        let running = async {
+            claim.keep(results.iter().filter_map(value_of))?;
+            while results.len() < keys {
+                let mut slice = self.batch.run_slice(catalog, claim).await?;
+                prefetch(&slice);
+                if results.is_empty() { *results = slice } else { results.append(&mut slice) }
+            }
+            Result::Ok(())
+        };
+        if let Err(full) = running.await {
+            let lost = unanswered - self.batch.len();
+            self.batch.skip(keys.saturating_sub(lost));
+            *results = (0..lost.max(keys)).map(|_| Err(Error::clone(&full))).collect();
+            *claim = claim.budget().claim();
+        }
+    }
+
+    async fn reply(&mut self, kind: Kind, results: &[Result<Read<Json>>]) -> io::Result<()> {
+        // One key's error is the command's, since a nil in its place would say that the key is absent.
+        let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+        match (kind, errors.find(|error| !matches!(error, Error::Miss(_)))) {
+            (Kind::Detailed, _) => results.iter().for_each(|result| detail(&mut self.replies, result)),
+            (_, Some(error)) => self.replies.refuse(&error.into()),
+            (Kind::Exists, None) => self.replies.integer(results.iter().filter_map(value_of).count()),
+            (Kind::Get, None) => self.replies.value(results.first().and_then(value_of)),
+            (Kind::Many, None) => {
+                self.replies.array(results.len());
+                for result in results {
+                    self.replies.value(value_of(result));
+                    self.send_if_long().await?;
+                }
+            }
+        }
+        self.send_if_long().await
+    }
+
+    /// Counts the connection's buffers. It fails if they have grown and the budget has no room for that.
+    pub(super) fn count_buffers(&mut self) -> Result<()> {
+        let bytes = self.held_input + self.early.capacity() + self.replies.bytes.capacity();
+        // Every connection has a buffer to read into.
+        self.buffers.resize(bytes.saturating_sub(2 * READ_BYTES))
+    }
+
+    /// Whether there is so much room that buffers may be larger than they have to be.
+    pub(super) fn has_spare_memory(&self) -> bool {
+        self.buffers.budget().spare() >= 4 * SEND_AT
+    }
+
+    /// A large value is sent at once, while the claim of its read still counts it.
     pub(super) async fn send_if_long(&mut self) -> io::Result<()> {
-        if self.replies.bytes.len() >= SEND_AT {
+        let length = self.replies.bytes.len();
+        let is_long = length >= SEND_AT || (length >= UNCOUNTED && !self.has_spare_memory());
+        if is_long || !self.replies.large.is_empty() {
             self.send().await?;
             self.wire.activity.begin(Phase::Working);
         }
         Ok(())
     }
 
+    pub(super) async fn send(&mut self) -> io::Result<()> {
+        // These bytes exist already, and sending them is the only way to be rid of them.
+        self.count_buffers().ok();
+        let Self { wire, replies, early, early_limit, buffers, .. } = self;
+        let mut sending = Sending { wire, early, early_limit: *early_limit, buffers };
+        let mut sent = 0;
+        for (place, value) in replies.large.drain(..) {
+            sending.write(Buf::chain(&replies.bytes[sent..place], value)).await?;
+            sent = place;
+        }
+        sending.write(&replies.bytes[sent..]).await?;
+        replies.bytes.clear();
+        Ok(())
+    }
+}
+
+/// The parts of a pipeline that sending needs.
+struct Sending<'a> {
+    wire: &'a mut Wire,
+    early: &'a mut Vec<u8>,
+    early_limit: usize,
+    buffers: &'a mut Claim,
+}
+
+impl Sending<'_> {
     /// Some clients write a whole pipeline before they read. If the server did not take more input while its own
     /// write is blocked, each would wait for the other.
-    pub(super) async fn send(&mut self) -> io::Result<()> {
+    async fn write(&mut self, mut unsent: impl Buf) -> io::Result<()> {
         self.wire.activity.begin(Phase::Sending);
-        let mut unsent = self.replies.bytes.as_slice();
         poll_fn(|cx| {
             // TLS takes bytes that the socket does not, so it is the flush that may block.
             while pin!(self.wire.write_all_buf(&mut unsent)).poll(cx)?.is_pending()
                 || pin!(self.wire.flush()).poll(cx)?.is_pending()
             {
-                let is_full = self.early.len() >= self.early_limit;
-                if is_full || ready!(pin!(self.wire.read_buf(&mut self.early)).poll(cx))? == 0 {
+                if !self.make_room() || ready!(pin!(self.wire.read_buf(self.early)).poll(cx))? == 0 {
                     return Poll::Pending;
                 }
             }
-            Poll::Ready(io::Result::Ok(()))
+            Poll::Ready(Ok(()))
         })
-        .await?;
-        self.replies.bytes.clear();
-        Ok(())
+        .await
     }
-}
 
-fn value(result: &Result<Read<Json>>) -> Option<&[u8]> {
-    Some(result.as_ref().ok()?.value()?.bytes())
+    /// Says whether `early` can take more input.
+    fn make_room(&mut self) -> bool {
+        let length = self.early.len();
+        if length == self.early.capacity() && length < self.early_limit {
+            let more = length.max(1024).min(self.early_limit - length);
+            if self.buffers.grow(more).is_ok() {
+                self.early.reserve_exact(more);
+            }
+        }
+        length < self.early.capacity()
+    }
 }
 
 /// Reads a byte of each line of memory at the start of each value. The processor then waits for all the values at
 /// once, and not for one after another as they are copied.
 fn prefetch(results: &[Result<Read<Json>>]) {
-    let lines = results.iter().filter_map(value).flat_map(|bytes| bytes.iter().step_by(64).take(16));
+    let lines = results.iter().filter_map(value_of).flat_map(|bytes| bytes.iter().step_by(64).take(16));
     std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
 }
 
@@ -162,7 +244,7 @@ fn detail(replies: &mut Replies, result: &Result<Read<Json>>) {
         Err(error) => return replies.refuse(&error.into()),
     };
     replies.array(7);
-    replies.optional(answer.value.map(Json::bytes));
+    replies.value(answer.value.map(Json::bytes));
     replies.optional(answer.fill_token.as_ref());
     replies.text(answer.outcome.as_str());
     replies.text(answer.reason.as_str());
