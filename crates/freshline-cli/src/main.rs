@@ -45,13 +45,7 @@ enum Command {
         url: String,
     },
     /// Create the change log, triggers and subscribers that the configuration needs
-    Install {
-        /// Print them as a migration, and change nothing
-        #[arg(long, conflicts_with = "json")]
-        sql: bool,
-        #[command(flatten)]
-        format: Format,
-    },
+    Install(commands::install::Options),
     /// Remove this namespace's triggers and subscribers, and the log if nothing else uses it
     Uninstall(Format),
     /// Check the configuration and triggers, and print what each cache promises
@@ -109,8 +103,7 @@ async fn run(Cli { config: path, command }: Cli) -> Result<()> {
     match command {
         Command::Demo(options) => commands::demo::run(options).await,
         Command::Init { url } => commands::init::run(&url, &path).await,
-        Command::Install { sql: true, .. } => output::print(admin().await?.install_sql().await?.trim_end()),
-        Command::Install { format, .. } => commands::install::install(&admin().await?, format).await,
+        Command::Install(options) => commands::install::install(&admin().await?, options).await,
         Command::Uninstall(format) => commands::install::uninstall(&admin().await?, format).await,
         Command::Check(format) => commands::check::run(&path, format).await,
         Command::Serve => server::serve(&path, freshline::Config::load(&path)?).await,

@@ -30,8 +30,9 @@ pub(crate) trait Backend: Inspect + Log + Source + Outbox {
         Ok(None)
     }
 
-    /// In one transaction: stores `needs` in place of its namespace's, [merges](crate::watch::merge) the
-    /// watches of all namespaces, and makes the triggers match. It writes nothing when nothing differs.
+    /// In one transaction: stores the [reconciled](Needs::reconcile) `needs` for its namespace,
+    /// [merges](crate::watch::merge) the watches of all namespaces, and makes the triggers match.
+    /// It writes nothing when nothing differs.
     async fn install(&self, needs: &Needs) -> Result<Installation>;
 
     /// The same as a script, which changes nothing until it is run.

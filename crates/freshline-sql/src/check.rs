@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::plan::{Parsed, Plan};
 use crate::schema::{Inspect, Schema};
 use crate::subscriber::Subscriber;
-use crate::watch::{self, Needs, Watches};
+use crate::watch::{self, Needs, Unused, Watches};
 use crate::{Computed, Dialect, Setup};
 
 /// What [`Database::check`](crate::Database::check) found.
@@ -88,7 +88,13 @@ impl Survey {
         let statements: Vec<_> = parsed.iter().flatten().flat_map(Parsed::statements).collect();
         let (schema, described) = database.inspect(&statements).await?;
         let (namespace, lease) = (setup.namespace.clone(), setup.lease);
-        let needs = Needs { namespace, lease, watches: Watches::new(), subscribers: Vec::new() };
+        let needs = Needs {
+            namespace,
+            lease,
+            watches: Watches::new(),
+            subscribers: Vec::new(),
+            unused: Unused::Keep,
+        };
         let mut survey = Self { check: Check::default(), needs, mistakes: Vec::new() };
         for (spec, parsed) in setup.queries.iter().zip(parsed) {
             let plan = parsed.and_then(|parsed| Plan::new(&parsed, &schema, &described, log));
@@ -102,8 +108,12 @@ impl Survey {
     }
 
     /// What to install, unless the setup has a mistake.
-    pub(crate) fn needs(self) -> Result<Needs> {
-        if self.mistakes.is_empty() { Ok(self.needs) } else { Err(Error::Config(self.mistakes.join("\n"))) }
+    pub(crate) fn needs(self, unused: Unused) -> Result<Needs> {
+        if self.mistakes.is_empty() {
+            Ok(Needs { unused, ..self.needs })
+        } else {
+            Err(Error::Config(self.mistakes.join("\n")))
+        }
     }
 
     fn add_cache(&mut self, cache: &str, planned: Result<(CacheReport, Watches)>, schema: &Schema) {
@@ -135,7 +145,8 @@ impl Survey {
                     .problems
                     .push("the change log is not installed: run `freshline install`".into()),
                 Some(stored) if stored != setup.lease => self.check.warnings.push(format!(
-                    "nodes use the stored lease of {stored:?}, not {:?}: `freshline install` changes it",
+                    "nodes use the stored lease of {stored:?}, not {:?}: `freshline install` shortens it, \
+                     and `freshline install --prune` also lengthens it",
                     setup.lease
                 )),
                 Some(_) => {}

@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::backend::Backend;
 use crate::check::Survey;
 use crate::plan::Parsed;
+use crate::watch::Unused;
 use crate::{Check, Dialect, Settings, Setup, Table, TableWatch, table, watch};
 
 /// Connects to the database that `settings` names. Nothing needs to be installed yet.
@@ -86,26 +87,28 @@ impl Database {
 
     /// Creates the log, triggers and subscribers that `setup` needs, all or none.
     ///
-    /// It changes nothing when nothing differs, and keeps what other namespaces need.
+    /// It only adds, and changes nothing when nothing is missing.
     #[doc(hidden)]
     pub async fn install(&self, setup: &Setup) -> Result<Installation> {
-        let needs = self.survey(setup).await?.needs()?;
-        let mut changes = self.backend.tune().await?;
-        if self.log {
-            changes.extend(self.backend.install(&needs).await?.changes);
-        }
-        Ok(Installation { changes })
+        self.apply(setup, Unused::Keep).await
+    }
+
+    /// Installs `setup`, and removes all else that its namespace holds.
+    #[doc(hidden)]
+    pub async fn install_and_prune(&self, setup: &Setup) -> Result<Installation> {
+        self.apply(setup, Unused::Remove).await
     }
 
     /// What [`Database::install`] would do, as a migration.
     #[doc(hidden)]
     pub async fn install_sql(&self, setup: &Setup) -> Result<String> {
-        let needs = self.survey(setup).await?.needs()?;
-        if self.log {
-            self.backend.install_sql(&needs).await
-        } else {
-            Ok("-- With log = false there is nothing to install.\n".into())
-        }
+        self.script(setup, Unused::Keep).await
+    }
+
+    /// What [`Database::install_and_prune`] would do, as a migration.
+    #[doc(hidden)]
+    pub async fn install_and_prune_sql(&self, setup: &Setup) -> Result<String> {
+        self.script(setup, Unused::Remove).await
     }
 
     /// Removes a namespace's triggers and subscribers. The log goes with the last namespace.
@@ -190,6 +193,23 @@ impl Database {
         if crate::statement::is_reserved(name) { crate::quote(name) } else { self.dialect().spell(name) }
     }
 
+    async fn apply(&self, setup: &Setup, unused: Unused) -> Result<Installation> {
+        let needs = self.survey(setup).await?.needs(unused)?;
+        let tuned = self.backend.tune().await?;
+        let mut done = if self.log { self.backend.install(&needs).await? } else { Installation::default() };
+        done.changes.splice(..0, tuned);
+        Ok(done)
+    }
+
+    async fn script(&self, setup: &Setup, unused: Unused) -> Result<String> {
+        let needs = self.survey(setup).await?.needs(unused)?;
+        if self.log {
+            self.backend.install_sql(&needs).await
+        } else {
+            Ok("-- With log = false there is nothing to install.\n".into())
+        }
+    }
+
     async fn untuned(&self, setup: &Setup) -> Result<Option<String>> {
         if self.log || !setup.queries.is_empty() { self.backend.untuned().await } else { Ok(None) }
     }
@@ -213,6 +233,9 @@ impl Database {
 pub struct Installation {
     /// One line for each change. Empty means that nothing differed.
     pub changes: Vec<String>,
+    /// One line for each thing that the namespace holds and this configuration does not need. They are kept,
+    /// since another service or an older release may rely on them.
+    pub unused: Vec<String>,
 }
 
 /// A statement whose parameters, `$1` and on, are all text.

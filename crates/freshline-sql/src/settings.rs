@@ -54,7 +54,7 @@ impl fmt::Debug for Settings {
 /// All that one service needs installed.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Setup {
-    /// The service. Installing replaces this namespace's watches and subscribers, and keeps the others'.
+    /// The service. Its watches and subscribers are stored under this name.
     pub namespace: String,
     /// The lease to store with the log.
     pub lease: Duration,

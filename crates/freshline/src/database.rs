@@ -47,8 +47,8 @@ impl Admin {
             .ok_or_else(|| self.config.refuse("source.url", "is missing: this needs a database"))
     }
 
-    /// Creates the log, triggers and subscribers that the configuration needs, all or none. It changes
-    /// nothing when nothing differs, and keeps what other namespaces need.
+    /// Creates the log, triggers and subscribers that the configuration needs, all or none. It only adds:
+    /// what the configuration no longer needs is listed in [`Installation::unused`].
     ///
     #[doc = example!(admin)]
     /// assert!(!admin.install().await?.changes.is_empty());
@@ -62,6 +62,30 @@ impl Admin {
     pub async fn install(&self) -> Result<Installation> {
         self.check_tolerances().await?;
         self.database()?.install(&self.setup()?).await.map_err(|error| self.config.locate(error))
+    }
+
+    /// Installs, and removes what [`install`](Self::install) would list as unused. Call it when no other
+    /// service, and no older release of this one, runs with this namespace.
+    ///
+    /// # Errors
+    ///
+    /// Those of `install`.
+    pub async fn install_and_prune(&self) -> Result<Installation> {
+        self.check_tolerances().await?;
+        self.database()?.install_and_prune(&self.setup()?).await.map_err(|error| self.config.locate(error))
+    }
+
+    /// What [`install_and_prune`](Self::install_and_prune) would do, as a migration. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// Those of `install`.
+    pub async fn install_and_prune_sql(&self) -> Result<String> {
+        self.check_tolerances().await?;
+        self.database()?
+            .install_and_prune_sql(&self.setup()?)
+            .await
+            .map_err(|error| self.config.locate(error))
     }
 
     /// What [`install`](Self::install) would do, as a migration with its `GRANT`s. It changes nothing.

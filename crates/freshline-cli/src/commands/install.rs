@@ -1,20 +1,40 @@
 //! `freshline install` and `freshline uninstall`.
 
 use anyhow::Result;
+use clap::Args;
 use freshline::Admin;
 use freshline::report::Installation;
 
 use crate::Format;
 use crate::output::{self, count, progress, say};
 
-pub(crate) async fn install(admin: &Admin, format: Format) -> Result<()> {
-    let done = progress("installing", admin.install()).await?;
-    report(
-        &done,
-        format,
-        "Installed",
-        "Nothing to install: the database has all that this configuration needs.",
-    )
+#[derive(Args)]
+pub(crate) struct Options {
+    /// Also remove the triggers and subscribers of this namespace that the configuration does not need
+    #[arg(long)]
+    prune: bool,
+    /// Print the changes as a migration, and change nothing
+    #[arg(long, conflicts_with = "json")]
+    sql: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(crate) async fn install(admin: &Admin, Options { prune, sql, format }: Options) -> Result<()> {
+    if sql {
+        let script = if prune { admin.install_and_prune_sql().await? } else { admin.install_sql().await? };
+        return output::print(script.trim_end());
+    }
+    let installing = async { if prune { admin.install_and_prune().await } else { admin.install().await } };
+    let done = progress("installing", installing).await?;
+    let unchanged = "Nothing to install: the database has all that this configuration needs.";
+    report(&done, format, "Installed", unchanged)?;
+    if format.json || done.unused.is_empty() {
+        return Ok(());
+    }
+    say!("Kept, although this configuration does not need them:")?;
+    done.unused.iter().try_for_each(|unused| say!("  {unused}"))?;
+    say!("If nothing else runs with this namespace, `freshline install --prune` removes them.")
 }
 
 pub(crate) async fn uninstall(admin: &Admin, format: Format) -> Result<()> {

@@ -10,7 +10,7 @@ use super::trigger::{self, Trigger, dollar_quoted};
 use super::{Postgres, errors, guard, inspect, string};
 use crate::Installation;
 use crate::subscriber::Subscriber;
-use crate::watch::{Needs, Watches, merge};
+use crate::watch::{Held, Needs, Reconciled, Watches, merge};
 
 const SCHEMA: [&str; 4] = [
     include_str!("sql/tables.sql"),
@@ -24,6 +24,7 @@ const SCHEMA: [&str; 4] = [
 pub(super) struct Migration {
     statements: Vec<String>,
     changes: Vec<String>,
+    unused: Vec<String>,
 }
 
 impl Migration {
@@ -119,7 +120,11 @@ impl Migration {
 
 /// With `whole`, the migration also suits a database that has less installed than this one.
 pub(super) fn install(look: &Look, needs: &Needs, whole: bool) -> Result<Migration> {
-    let mut migration = Migration::default();
+    let mut namespaces = look.stored.as_ref().map(|stored| stored.namespaces.clone()).unwrap_or_default();
+    let subscribers = look.stored.as_ref().map(|it| it.subscribers_of(&needs.namespace)).unwrap_or_default();
+    let held = Held { namespaces: &namespaces, subscribers: &subscribers, lease: look.schema.lease };
+    let Reconciled { needs, unused } = needs.reconcile(&held, &look.schema.catalog)?;
+    let mut migration = Migration { unused, ..Migration::default() };
     if whole || look.stored.is_none() {
         migration.step(
             "created the change log in the schema freshline".into(),
@@ -138,7 +143,6 @@ pub(super) fn install(look: &Look, needs: &Needs, whole: bool) -> Result<Migrati
     if has_code_revision == Some(false) {
         migration.changes.push("brought the schema freshline up to date".into());
     }
-    let mut namespaces = look.stored.as_ref().map(|stored| stored.namespaces.clone()).unwrap_or_default();
     let before = namespaces.insert(needs.namespace.clone(), needs.watches.clone());
     if whole || before.as_ref() != Some(&needs.watches) {
         migration.step(
@@ -218,7 +222,7 @@ impl Postgres {
                     .map_err(|error| refusal(&error))?;
             }
             connection.run("COMMIT").await?;
-            Ok(Installation { changes: migration.changes })
+            Ok(Installation { changes: migration.changes, unused: migration.unused })
         };
         let migrated = migrated.await;
         connection.end(migrated)

@@ -1,5 +1,7 @@
 //! Installing, checking and removing.
 
+use std::time::Duration;
+
 use freshline_core::backend::{Invalidation, NodeId, Origin, Subscription};
 use freshline_core::{Error, Key, Tag};
 use freshline_sql::Setup;
@@ -44,6 +46,49 @@ async fn services_keep_each_others_watches_and_the_last_one_removes_everything()
     let error = follower.log.poll(None, None).await.unwrap_err();
     assert!(matches!(&error, Error::Config(text) if text.contains("freshline install")), "{error}");
     assert_eq!(database.uninstall("other").await.unwrap().changes, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_second_service_in_one_namespace_takes_nothing_away_until_it_prunes() {
+    let first = Setup { lease: Duration::from_secs(1), ..with_subscriber() };
+    let (server, database) =
+        installed(&format!("{NOTES} CREATE TABLE bills (id int PRIMARY KEY)"), &first).await;
+    let second = queries(&["SELECT id FROM bills WHERE id = $1"]);
+    let unused =
+        ["the trigger of notes", "the subscriber \"search\"", "the lease of 1s, which is shorter than 2s"];
+    assert_eq!(database.install(&second).await.unwrap().unused, unused);
+    server.execute(&database.install_sql(&second).await.unwrap()).await;
+    let again = database.install(&first).await.unwrap();
+    assert_eq!((again.changes, again.unused), (vec![], strings(&["the trigger of bills"])));
+
+    assert_eq!(database.install_and_prune(&second).await.unwrap().unused, [""; 0]);
+    assert_eq!(count(&server, "freshline.subscribers").await, 0);
+    assert_eq!(count(&server, "pg_trigger WHERE tgrelid = 'notes'::regclass").await, 0);
+    assert_eq!(database.check(&second).await.unwrap().warnings, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_subscriber_may_be_given_more_events_but_fewer_only_by_pruning() {
+    let with = |tables: &[&str], by: &[&str], columns: &[&str]| {
+        let (tables, by, columns) = (strings(tables), strings(by), strings(columns));
+        Setup {
+            subscriptions: vec![Subscription { name: "search".into(), tables, by, columns }],
+            ..Setup::default()
+        }
+    };
+    let (server, database) = installed(NOTES, &with(&["notes"], &[], &["title"])).await;
+    database.install(&with(&["notes"], &[], &["title", "views"])).await.unwrap();
+    for fewer in [
+        with(&["@prices"], &[], &[]),
+        with(&["notes"], &["account_id"], &[]),
+        with(&["notes"], &[], &["title"]),
+    ] {
+        let error = database.install(&fewer).await.unwrap_err();
+        assert!(matches!(&error, Error::Config(text) if text.contains("--prune")), "{error}");
+    }
+    server.execute("ALTER TABLE notes RENAME views TO reads").await;
+    database.install(&with(&["notes"], &[], &["title", "reads"])).await.unwrap();
+    database.install_and_prune(&with(&["@prices"], &[], &[])).await.unwrap();
 }
 
 #[tokio::test]

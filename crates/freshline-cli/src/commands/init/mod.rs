@@ -4,6 +4,7 @@ mod propose;
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::path::Path;
 
@@ -39,9 +40,11 @@ pub(crate) async fn run(url: &str, path: &Path) -> Result<()> {
         "# The password is not stored here: it is read from the environment variable PGPASSWORD.\n";
     let text = format!(
         "# Written by `freshline init`. Each cache costs its table's writers a trigger: keep those that you read.\n\n\
-         [source]\n{}url = {}\n\n[server]\nhttp = \"127.0.0.1:7480\"\n{}",
+         [source]\n{}url = {}\n\
+         # This service's name. Each service that shares the database needs its own.\nnamespace = {}\n\n[server]\nhttp = \"127.0.0.1:7480\"\n{}",
         if has_password { password } else { "" },
         string(&source),
+        string(&namespace_for(path)?),
         join(&sections),
     );
     let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
@@ -69,6 +72,16 @@ pub(crate) async fn run(url: &str, path: &Path) -> Result<()> {
         say!("The password is not in the file: set PGPASSWORD to it.")?;
     }
     say!("Next: freshline install, freshline check, freshline serve.")
+}
+
+/// The name of the file's folder and a random ending, since many services live in a folder called `app`.
+fn namespace_for(config: &Path) -> Result<String> {
+    let config = std::path::absolute(config)?;
+    let folder = config.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let plain: String =
+        folder.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(40).collect();
+    let ending = RandomState::new().hash_one(&config) & 0xff_ffff;
+    Ok(format!("{}-{ending:06x}", if plain.is_empty() { "service" } else { &plain }))
 }
 
 /// The URL with no password, and whether it had one.
