@@ -30,6 +30,11 @@ pub(crate) trait Backend: Inspect + Log + Source + Outbox {
         Ok(None)
     }
 
+    /// What works now but needs an operator's attention, each with the fix.
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// In one transaction: stores the [reconciled](Needs::reconcile) `needs` for its namespace,
     /// [merges](crate::watch::merge) the watches of all namespaces, and makes the triggers match.
     /// It writes nothing when nothing differs.

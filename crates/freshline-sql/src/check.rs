@@ -133,7 +133,12 @@ impl Survey {
         let (mut watches, mut mistakes) = watch::sections(&setup.watches, &schema.catalog);
         for subscription in &setup.subscriptions {
             match Subscriber::new(subscription, &schema.catalog, &mut watches) {
-                Ok(subscriber) => self.needs.subscribers.push(subscriber),
+                Ok(mut subscriber) => {
+                    for cache in self.check.caches.iter().filter(|it| setup.downstream.contains(&it.cache)) {
+                        subscriber.cover(cache, &self.needs.watches, &schema.catalog);
+                    }
+                    self.needs.subscribers.push(subscriber);
+                }
                 Err(error) => mistakes.push(format!("subscriber {:?}: {error}", subscription.name)),
             }
         }

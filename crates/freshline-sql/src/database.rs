@@ -12,7 +12,7 @@ use crate::backend::Backend;
 use crate::check::Survey;
 use crate::plan::Parsed;
 use crate::watch::Unused;
-use crate::{Check, Dialect, Settings, Setup, Table, TableWatch, table, watch};
+use crate::{Check, Dialect, Settings, Setup, Table, TableWatch, table};
 
 /// Connects to the database that `settings` names. Nothing needs to be installed yet.
 pub async fn connect(settings: &Settings) -> Result<Database> {
@@ -122,6 +122,7 @@ impl Database {
     pub async fn check(&self, setup: &Setup) -> Result<Check> {
         let mut check = self.survey(setup).await?.check;
         check.problems.extend(self.untuned(setup).await?);
+        check.warnings.extend(self.warnings().await?);
         for (spec, report) in setup.queries.iter().zip(&mut check.caches) {
             let Ok(parsed) = Parsed::new(self.dialect(), spec) else { continue };
             for statement in parsed.each() {
@@ -140,18 +141,16 @@ impl Database {
         Ok(check)
     }
 
-    /// Whether a node may start with `setup`: the database is set up for reading, and the triggers log what
-    /// each `[watch]` section names. Queries are checked when they are prepared.
+    /// Whether a node may start with `setup`: the database is set up for reading.
     #[doc(hidden)]
     pub async fn verify(&self, setup: &Setup) -> Result<()> {
-        let mut faults = Vec::from_iter(self.untuned(setup).await?);
-        if !setup.watches.is_empty() {
-            let schema = self.backend.inspect(&[]).await?.0;
-            let (watches, mistakes) = watch::sections(&setup.watches, &schema.catalog);
-            faults.extend(mistakes);
-            faults.extend(watches.iter().filter_map(|(table, watch)| schema.never_installed(table, watch)));
-        }
-        if faults.is_empty() { Ok(()) } else { Err(Error::Config(faults.join("\n"))) }
+        self.untuned(setup).await?.map_or(Ok(()), |fault| Err(Error::Config(fault)))
+    }
+
+    /// What works now but needs an operator's attention, such as a log that nothing prunes.
+    #[doc(hidden)]
+    pub async fn warnings(&self) -> Result<Vec<String>> {
+        self.backend.warnings().await
     }
 
     /// Says which `[watch]` sections are this node's own. Its loaders rely on no other service's, and their

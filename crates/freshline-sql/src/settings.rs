@@ -66,6 +66,8 @@ pub struct Setup {
     pub watches: BTreeMap<String, TableWatch>,
     /// The relay's subscribers.
     pub subscriptions: Vec<Subscription>,
+    /// The names of the caches whose responses a CDN may keep.
+    pub downstream: Vec<String>,
 }
 
 impl Default for Setup {
@@ -77,6 +79,7 @@ impl Default for Setup {
             computed: Vec::new(),
             watches: BTreeMap::new(),
             subscriptions: Vec::new(),
+            downstream: Vec::new(),
         }
     }
 }

@@ -151,12 +151,21 @@ impl Needs {
         }
         for stored in held.subscribers {
             let name = &stored.subscription.name;
-            let Some(wanted) = self.subscribers.iter().find(|it| it.subscription.name == *name) else {
+            let Some(wanted) = needs.subscribers.iter_mut().find(|it| it.subscription.name == *name) else {
                 unused.push(format!("the subscriber {name:?}"));
                 needs.subscribers.push(stored.clone());
                 continue;
             };
-            if let Some(table) = first_lost_feed(stored, wanted, catalog) {
+            if wanted.subscription.purges() && stored.subscription.purges() {
+                // A purge too many does no harm, so it goes on following the tables of caches that are gone.
+                for (table, feed) in &stored.feeds {
+                    if !wanted.feeds.contains_key(table) {
+                        unused.push(format!("the subscriber {name:?} following {table}"));
+                        wanted.feeds.insert(table.clone(), feed.clone());
+                        wanted.subscription.tables.push(table.clone());
+                    }
+                }
+            } else if let Some(table) = first_lost_feed(stored, wanted, catalog) {
                 return Err(Error::Config(format!(
                     "nothing was changed: the namespace {:?} already has a subscriber {name:?}, which gets \
                      events of {table} that this definition leaves out. If that is another service's, give this \

@@ -202,6 +202,11 @@ impl Admin {
             queries: policies.values().filter_map(Policy::query_spec).collect(),
             computed: policies.values().filter(is_computed).map(computed).collect(),
             watches: self.watches(),
+            downstream: policies
+                .values()
+                .filter(|it| it.downstream().is_some())
+                .map(|it| it.name().to_owned())
+                .collect(),
             subscriptions: config.subscribers.iter().map(|(name, each)| each.subscription(name)).collect(),
         })
     }

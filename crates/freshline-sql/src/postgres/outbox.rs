@@ -175,7 +175,9 @@ impl Outbox for Postgres {
             self.in_epoch("SELECT freshline.fetch($1, $2, $3::jsonb, $4)", &arguments).await?;
         let mut page = fetched.page.ok_or_else(|| not_installed(&subscription.name))?;
         let fits = |state: &Arc<State>| {
-            let known = |table| state.relations.get(table).map_or(0, |it| it.cast_signed());
+            let known = |table| {
+                state.schema.catalog.relations.get(table).map_or(0, |it| it.fingerprint.cast_signed())
+            };
             page.after.fingerprints.iter().all(|(table, fingerprint)| known(table) == *fingerprint)
         };
         let state = match self.tracker.state().filter(fits) {
@@ -184,7 +186,7 @@ impl Outbox for Postgres {
         };
         let mut deliveries = page.gaps(&state);
         for logged in &page.changes {
-            if let Some(feed) = page.subscriber.feeds.get(&logged.table) {
+            if let Some(feed) = page.subscriber.feed(&logged.table) {
                 add_events(logged, feed, state.schema.catalog.relations.get(&logged.table), &mut deliveries);
             }
         }

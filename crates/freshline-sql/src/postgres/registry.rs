@@ -83,10 +83,10 @@ impl Registry for Postgres {
     async fn listen(&self, signals: mpsc::Sender<String>) -> Result<()> {
         let connection =
             Connection::open(self.listen.as_ref().unwrap_or(self.chores.address()), Some(signals)).await?;
-        if !connection.direct && self.listen.is_none() {
+        if !connection.direct {
             // LISTEN would stay with a session that the pooler hands to others.
             tracing::info!(
-                "source.url leads to a pooler, so settles rely on polling: set source.listen_url to speed them up"
+                "settles rely on polling behind a pooler: set source.listen_url to a direct address to speed them up"
             );
             drop(connection);
             return std::future::pending().await;

@@ -75,8 +75,9 @@ impl Contract {
         let reads = |table: &String| {
             report.dependencies.iter().any(|each| same_table(each.template.tag().table_name(), table))
         };
-        let subscribers =
-            config.subscribers.iter().filter(|(_, subscriber)| subscriber.tables.iter().any(reads));
+        let subscribers = config.subscribers.iter().filter(|(_, subscriber)| {
+            subscriber.tables.iter().any(reads) || (subscriber.purges() && policy.downstream().is_some())
+        });
         let subscribers: Vec<_> =
             subscribers.map(|(name, each)| Window::new(name, each, behind(policy, &report, each))).collect();
         let parameters = report
@@ -141,7 +142,7 @@ fn behind(policy: &Policy, report: &CacheReport, subscriber: &SubscriberConfig) 
     let told = node.0 + degraded.0 + subscriber.window();
     match policy.downstream() {
         _ if !subscriber.purges() => told,
-        Some(Downstream::Apart { browser, .. }) if purges_every_change(policy, report, subscriber) => {
+        Some(Downstream::Apart { browser, .. }) if purges_every_change(policy, report) => {
             total.0.min(told.saturating_add(browser.0))
         }
         _ => total.0,
@@ -149,16 +150,8 @@ fn behind(policy: &Policy, report: &CacheReport, subscriber: &SubscriberConfig) 
 }
 
 /// Otherwise some change causes no purge, or the node may still serve the old value after the purge.
-fn purges_every_change(policy: &Policy, report: &CacheReport, subscriber: &SubscriberConfig) -> bool {
-    let is_listed = |table: &str| {
-        let is_it =
-            |listed: &str| listed == table || (!listed.contains('"') && listed.to_lowercase() == table);
-        subscriber.tables.iter().any(|listed| is_it(listed.strip_prefix("public.").unwrap_or(listed)))
-    };
-    policy.freshness() != Freshness::Ttl
-        && !report.probed
-        && subscriber.columns.is_empty()
-        && report.dependencies.iter().all(|each| is_listed(each.template.tag().table_name()))
+fn purges_every_change(policy: &Policy, report: &CacheReport) -> bool {
+    policy.freshness() != Freshness::Ttl && !report.probed
 }
 
 /// A false match only adds a subscriber's window to a sum.

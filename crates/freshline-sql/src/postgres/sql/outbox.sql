@@ -76,6 +76,13 @@ CREATE FUNCTION freshline.subscribe(namespace text, name text, definition jsonb)
     s.cursor, '{fingerprints}', (excluded.cursor->'fingerprints') || (s.cursor->'fingerprints'))
 $$;
 
+-- Whether a subscriber gets a row of the log. One that purges a CDN lists `@*`. It gets every own tag, and also
+-- the quiet rows that nodes write, since a purge cannot come back as an event.
+CREATE FUNCTION freshline.is_for(definition jsonb, relation text, quiet boolean) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN definition->'feeds' ? '@*'
+  THEN definition->'feeds' ? relation OR (starts_with(relation, '@') AND NOT starts_with(relation, '@freshline:'))
+  ELSE definition->'feeds' ? relation AND quiet IS NOT TRUE END;
+
 -- One page for a subscriber, with the cursors before and after it. NULL if there is no current epoch.
 CREATE FUNCTION freshline.fetch(service text, subscriber text, given jsonb, most integer) RETURNS text
 LANGUAGE plpgsql STABLE SET TimeZone = 'UTC' AS $$
@@ -101,7 +108,7 @@ BEGIN
   SELECT count(*) AS size, max(xid) AS xid, (array_agg(at ORDER BY xid DESC, at DESC))[1] AS at,
     json_agg(json_build_array(xid, NULL, (date_part('epoch', at) * 1e6)::bigint, columns, version, relation,
       names, old_values, new_values) ORDER BY at, ordinality)
-      FILTER (WHERE quiet IS NOT TRUE AND s.definition->'feeds' ? relation) AS changes
+      FILTER (WHERE freshline.is_for(s.definition, relation, quiet)) AS changes
   INTO page FROM freshline.page((before->>'since')::pg_snapshot, upto, (before->>'xid')::xid8,
     (before->>'at')::timestamptz, most) WITH ORDINALITY;
   after := CASE WHEN page.size < most THEN freshline.cursor_at(upto, state.home)

@@ -12,6 +12,6 @@ SELECT coalesce(json_agg(json_build_object(
 ) ORDER BY name COLLATE "C"), '[]')::text
 FROM freshline.subscribers, LATERAL (
   SELECT count(*) AS size, min(at) AS oldest FROM freshline.pending(cursor, 200000)
-  WHERE quiet IS NOT TRUE AND definition->'feeds' ? relation) waiting
+  WHERE freshline.is_for(definition, relation, quiet)) waiting
 WHERE namespace = $1
 HAVING EXISTS (SELECT FROM freshline.current_epoch)
