@@ -1,60 +1,61 @@
 //! Reads the catalog, and compares the triggers in it with those that should be there.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
 
 use freshline_core::backend::Columns;
-use rusqlite::{Connection, OptionalExtension, Params, Row};
+use rusqlite::{Connection, Params, Row};
 
-use super::triggers::{Keys, PIN, Trigger, UniqueIndex, triggers};
-use super::{Outcome, check_format, digest, value};
+use super::storage::{Storage, Table};
+use super::triggers::{Keys, RENAME_GUARD, ROWID_NAMES, Trigger, UniqueIndex, triggers};
+use super::{Outcome, digest, value};
 use crate::catalog::{Catalog, Column, Kind, Relation};
 use crate::schema::{Installed, Schema};
 use crate::statement::after_keyword;
 use crate::watch::Watch;
 use crate::{Dialect, ForeignKey};
 
-pub(super) const OWN_TABLES: [&str; 6] = [
-    "freshline_log",
-    "freshline_meta",
-    "freshline_namespaces",
-    "freshline_records",
-    "freshline_subscribers",
-    "freshline_watches",
-];
-
 /// The schema, with what only the writing of triggers needs.
 pub(super) struct Survey {
     pub(super) schema: Schema,
+    pub(super) storage: Storage,
     /// For each ordinary table, by tag name.
     pub(super) keys: BTreeMap<String, Keys>,
-    /// Freshline's triggers as they are.
-    pub(super) triggers: Vec<Trigger>,
+    /// Freshline's triggers as they are, by name.
+    pub(super) triggers: BTreeMap<String, Trigger>,
+    /// One of the application's triggers may raise `FAIL`, which ends a statement and keeps its changes so far.
+    pub(super) may_fail_midway: bool,
 }
 
 impl Survey {
     pub(super) fn read(db: &Connection) -> Outcome<Self> {
         // Stepping this first also makes the connection reload a schema that has changed.
-        let sql = "SELECT name, tbl_name, sql FROM sqlite_schema
-                   WHERE type IN ('trigger', 'index') AND sql IS NOT NULL ORDER BY rowid";
-        let all =
-            rows(db, sql, [], |row| row.try_into().map(|(name, table, sql)| Stored { name, table, sql }))?;
-        let own = all.iter().filter(|stored| stored.is_own());
+        let objects = Objects::read(db)?;
         let version: i64 = db.query_row("PRAGMA schema_version", [], |row| row.get(0))?;
         let catalog = Catalog::new(Dialect::Sqlite, vec!["main".into()]);
+        let storage = Storage::read(db)?;
+        let is_whole = storage.is_whole(db)?;
+        let own = objects.all().filter(|object| object.is_own());
         let mut survey = Self {
-            schema: Schema { catalog, lease: lease(db)?, installed: BTreeMap::new() },
+            schema: Schema {
+                catalog,
+                lease: storage.lease(db)?.filter(|_| is_whole),
+                installed: BTreeMap::new(),
+            },
+            storage,
             keys: BTreeMap::new(),
-            triggers: own.map(|it| Trigger { name: it.name.clone(), sql: it.sql.clone() }).collect(),
+            triggers: own
+                .map(|it| (it.name.clone(), Trigger { name: it.name.clone(), sql: it.sql.clone() }))
+                .collect(),
+            may_fail_midway: objects.all().any(Object::may_raise_fail),
         };
-        let sql = "SELECT l.name, l.type, l.wr, l.strict, coalesce(s.sql, '') FROM pragma_table_list l
-                   LEFT JOIN sqlite_schema s ON s.name = l.name AND s.type <> 'trigger' WHERE l.schema = 'main'";
+        let sql = "SELECT name, type, wr, strict FROM pragma_table_list WHERE schema = 'main'";
         for row in rows(db, sql, [], |row| row.try_into())? {
-            let (name, kind, without_rowid, strict, sql): (String, String, bool, bool, String) = row;
+            let (name, kind, without_rowid, strict): (String, String, bool, bool) = row;
+            let sql = objects.definition(&name).map(|it| it.sql.clone()).unwrap_or_default();
             // Any DDL may have dropped a trigger for a while, so it changes every fingerprint.
             let fingerprint = digest(&(version, &sql));
             let kind = match kind.as_str() {
-                _ if name.starts_with("sqlite_") || OWN_TABLES.contains(&&*name) => {
+                _ if name.starts_with("sqlite_") || survey.storage.owns(&name) => {
                     Kind::Uncovered("a system table")
                 }
                 "table" => Kind::Table,
@@ -65,20 +66,25 @@ impl Survey {
                 Relation { schema: "main".into(), name, kind, fingerprint, ..Relation::default() };
             let mut keys = read_columns(db, &mut relation, strict)?;
             if relation.kind == Kind::Table {
-                read_keys(db, &mut relation, &mut keys, without_rowid)?;
-                keys.overtaker = overtaker(&all, &relation.name).map(str::to_owned);
+                read_keys(db, &objects, &mut relation, &mut keys, without_rowid)?;
+                keys.overtaker = objects.overtaker(&relation.name).map(str::to_owned);
                 survey.keys.insert(Dialect::Sqlite.spell(&relation.name), keys);
             }
             survey.schema.catalog.add(relation);
         }
-        if survey.schema.lease.is_some() {
-            survey.read_watches(db)?;
-        }
+        survey.read_watches(db)?;
         Ok(survey)
     }
 
+    /// Whether the file has exactly this trigger.
+    pub(super) fn has(&self, trigger: &Trigger) -> bool {
+        self.triggers.get(&trigger.name) == Some(trigger)
+    }
+
     fn read_watches(&mut self, db: &Connection) -> Outcome<()> {
-        for row in rows(db, "SELECT relation, watch, width FROM freshline_watches", [], |row| row.try_into())?
+        let Some(watches) = self.storage.readable(Table::Watches) else { return Ok(()) };
+        for row in
+            rows(db, &format!("SELECT relation, watch, width FROM {watches}"), [], |row| row.try_into())?
         {
             let (table, watch, width): (String, String, u32) = row;
             let watch = serde_json::from_str(&watch)?;
@@ -93,33 +99,22 @@ impl Survey {
         else {
             return Some("the table is gone".into());
         };
+        if self.schema.lease.is_none() {
+            return Some("the change log is missing or of an earlier release".into());
+        }
         if relation.columns.len() > width.max(Columns::WIDTH as usize) {
             return Some("it has new columns".into());
         }
         if let Some(name) = &keys.overtaker {
-            return Some(format!("the newer trigger {name} runs before Freshline's, and could stop them"));
+            return Some(format!("the newer trigger {name} runs before Freshline's, and could stop it"));
         }
-        triggers(relation, keys, watch, width).into_iter().find_map(|wanted| {
-            match self.triggers.iter().find(|trigger| trigger.name == wanted.name) {
-                None => Some(format!("its {} {} is missing", wanted.kind(), wanted.name)),
-                Some(found) if *found != wanted => {
-                    Some(format!("{} does not fit its columns and unique indexes", wanted.name))
-                }
-                Some(_) => None,
-            }
+        let wrong = triggers(relation, keys, watch, width).into_iter().find(|wanted| !self.has(wanted))?.name;
+        Some(if self.triggers.contains_key(&wrong) {
+            format!("{wrong} does not fit its columns and unique indexes")
+        } else {
+            format!("its trigger {wrong} is missing")
         })
     }
-}
-
-/// The stored lease, unless the log is not installed.
-pub(super) fn lease(db: &Connection) -> Outcome<Option<Duration>> {
-    if !db.prepare_cached("SELECT 1 FROM sqlite_schema WHERE name = 'freshline_meta'")?.exists([])? {
-        return Ok(None);
-    }
-    let meta = db.query_row("SELECT format, lease_ms FROM freshline_meta", [], |row| row.try_into());
-    let Some((format, lease)): Option<(i64, u32)> = meta.optional()? else { return Ok(None) };
-    check_format(format)?;
-    Ok(Some(Duration::from_millis(lease.into())))
 }
 
 pub(super) fn rows<T>(
@@ -159,18 +154,24 @@ fn read_columns(db: &Connection, relation: &mut Relation, strict: bool) -> Outco
     Ok(keys)
 }
 
-fn read_keys(db: &Connection, relation: &mut Relation, keys: &mut Keys, without_rowid: bool) -> Outcome<()> {
-    let sql = "SELECT l.name, l.partial, l.origin = 'pk', coalesce(s.sql, '') FROM pragma_index_list(?1) l
-               LEFT JOIN sqlite_schema s ON s.name = l.name AND s.type = 'index' WHERE l.\"unique\" ORDER BY 1";
+fn read_keys(
+    db: &Connection,
+    objects: &Objects,
+    relation: &mut Relation,
+    keys: &mut Keys,
+    without_rowid: bool,
+) -> Outcome<()> {
+    let sql = "SELECT name, partial, origin = 'pk' FROM pragma_index_list(?1) WHERE \"unique\" ORDER BY 1";
     let mut key_is_indexed = false;
     for row in rows(db, sql, [&relation.name], |row| row.try_into())? {
-        let (name, is_partial, is_primary, sql): (String, bool, bool, String) = row;
+        let (name, is_partial, is_primary): (String, bool, bool) = row;
+        let sql = objects.index(&relation.name, &name).map_or("", |index| &index.sql);
         let members = "SELECT name, coll FROM pragma_index_xinfo(?1) WHERE key ORDER BY seqno";
         let members: Vec<(Option<String>, String)> = rows(db, members, [&name], |row| row.try_into())?;
         let stored = |(column, collation): &(Option<String>, String)| {
             Some((column.clone().filter(|column| !keys.generated.contains(column))?, collation.clone()))
         };
-        let predicate = is_partial.then(|| after_keyword(&sql, "WHERE")).flatten().map(str::to_owned);
+        let predicate = is_partial.then(|| after_keyword(sql, "WHERE")).flatten().map(str::to_owned);
         let columns = members.iter().map(stored).collect::<Option<Vec<_>>>();
         let columns = columns.filter(|_| is_partial == predicate.is_some());
         let as_declared = |(column, collation): &(Option<String>, String)| {
@@ -195,41 +196,85 @@ fn read_keys(db: &Connection, relation: &mut Relation, keys: &mut Keys, without_
         relation.unique.insert(0, relation.primary_key.clone());
         keys.rowid = relation.primary_key.first().cloned();
     } else if !without_rowid {
-        keys.rowid = ["_rowid_", "rowid", "oid"].into_iter().find(is_free).map(str::to_owned);
+        keys.rowid = ROWID_NAMES.into_iter().find(is_free).map(str::to_owned);
     }
-    let sql = "SELECT f.id, coalesce(t.name, f.\"table\"), f.\"from\" FROM pragma_foreign_key_list(?1) f
-               LEFT JOIN sqlite_schema t ON t.type = 'table' AND t.name = f.\"table\" COLLATE NOCASE
-               ORDER BY f.id, f.seq";
+    let sql = r#"SELECT id, "table", "from" FROM pragma_foreign_key_list(?1) ORDER BY id, seq"#;
     let references: Vec<(i64, String, String)> = rows(db, sql, [&relation.name], |row| row.try_into())?;
     relation.foreign_keys.extend(references.chunk_by(|a, b| a.0 == b.0).map(|key| ForeignKey {
         columns: key.iter().map(|(.., column)| column.clone()).collect(),
-        table: Dialect::Sqlite.spell(&key[0].1),
+        table: Dialect::Sqlite.spell(objects.definition(&key[0].1).map_or(&key[0].1, |table| &table.name)),
     }));
     Ok(())
 }
 
-/// An application's AFTER trigger that is newer than one of Freshline's on its table, and so runs before it.
-/// If that raises IGNORE or FAIL, the row has changed and nothing is logged. `all` is oldest first.
-fn overtaker<'a>(all: &'a [Stored], table: &str) -> Option<&'a str> {
-    let on_table = all.iter().filter(|stored| stored.table.eq_ignore_ascii_case(table));
-    let mut later = on_table.skip_while(|stored| !(stored.is_own() && stored.is_after()));
-    later.find(|stored| !stored.is_own() && stored.is_after()).map(|stored| stored.name.as_str())
-}
+/// The rows of `sqlite_schema`, oldest first, by the name of their table in lower case. That table has no index, so
+/// a query for each table would take quadratic time.
+struct Objects(HashMap<String, Vec<Object>>);
 
-/// A trigger or an index, as `sqlite_schema` has it.
-struct Stored {
+struct Object {
+    /// `table`, `view`, `index` or `trigger`.
+    kind: String,
     name: String,
-    table: String,
     sql: String,
 }
 
-impl Stored {
-    fn is_own(&self) -> bool {
-        self.name.starts_with("freshline_")
-            && (self.sql.contains("freshline_log") || self.name.ends_with(PIN))
+impl Objects {
+    fn read(db: &Connection) -> Outcome<Self> {
+        let sql = "SELECT tbl_name, type, name, sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY rowid";
+        let mut by_table = HashMap::<String, Vec<Object>>::new();
+        for row in rows(db, sql, [], |row| row.try_into())? {
+            let (table, kind, name, sql): (String, _, _, _) = row;
+            by_table.entry(table.to_ascii_lowercase()).or_default().push(Object { kind, name, sql });
+        }
+        Ok(Self(by_table))
     }
 
-    fn is_after(&self) -> bool {
-        self.sql.starts_with("CREATE TRIGGER") && after_keyword(&self.sql, "AFTER").is_some()
+    fn all(&self) -> impl Iterator<Item = &Object> {
+        self.0.values().flatten()
+    }
+
+    fn of(&self, table: &str) -> impl Iterator<Item = &Object> + use<'_> {
+        self.0.get(&table.to_ascii_lowercase()).into_iter().flatten()
+    }
+
+    /// The table or view itself.
+    fn definition(&self, name: &str) -> Option<&Object> {
+        self.of(name).find(|object| matches!(&*object.kind, "table" | "view"))
+    }
+
+    fn index(&self, table: &str, name: &str) -> Option<&Object> {
+        self.of(table).find(|object| object.kind == "index" && object.name == name)
+    }
+
+    /// An application's AFTER INSERT trigger that is newer than Freshline's, and so runs before it.
+    /// If that raises IGNORE or FAIL, the row stays and nothing is logged.
+    fn overtaker(&self, table: &str) -> Option<&str> {
+        let mut later = self.of(table).skip_while(|it| !(it.is_own() && it.name.ends_with("_insert")));
+        later.find(|it| !it.is_own() && it.may_run_after_insert()).map(|it| it.name.as_str())
+    }
+}
+
+impl Object {
+    fn is_own(&self) -> bool {
+        self.name.starts_with("freshline_")
+            && match &*self.kind {
+                "trigger" => self.sql.contains("freshline_log") || self.sql.contains("_cf_freshline_"),
+                "index" => self.name.ends_with(RENAME_GUARD),
+                _ => false,
+            }
+    }
+
+    fn may_run_after_insert(&self) -> bool {
+        let is_other_event = |rest: &str| {
+            rest.trim_start()
+                .get(..6)
+                .is_some_and(|it| ["UPDATE", "DELETE"].contains(&&*it.to_ascii_uppercase()))
+        };
+        self.kind == "trigger" && after_keyword(&self.sql, "AFTER").is_some_and(|rest| !is_other_event(rest))
+    }
+
+    fn may_raise_fail(&self) -> bool {
+        let has_both = |sql: String| sql.contains("RAISE") && sql.contains("FAIL");
+        self.kind == "trigger" && !self.is_own() && has_both(self.sql.to_ascii_uppercase())
     }
 }

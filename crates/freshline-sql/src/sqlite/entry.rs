@@ -1,4 +1,4 @@
-//! The rows of `freshline_log`.
+//! The rows of `_cf_freshline_log`.
 //!
 //! Writers take turns, so ids commit in order and without holes. A restore can bring an id back with another
 //! meaning, so a place in the log is an id together with that row's random nonce.
@@ -11,7 +11,8 @@ use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, catalog, check_format, digest, time, value};
+use super::storage::not_installed;
+use super::{FORMAT, Outcome, catalog, check_format, digest, time, value};
 use crate::catalog::{Column, Relation};
 use crate::schema::Schema;
 use crate::{Dialect, Sql};
@@ -25,7 +26,7 @@ pub(super) enum Kind {
     Displaced,
     /// An application's or an operator's tag, with its column as the old image and its value as the new.
     Invalidation,
-    /// The same from a node. Subscribers are not told.
+    /// The same from a node. Only subscribers that purge a CDN are told.
     Relayed,
     /// The log's first row.
     Start,
@@ -45,7 +46,7 @@ impl Place {
 
     /// The first row that is kept. Only the rows after it count.
     pub(super) fn oldest(db: &Connection) -> Outcome<Option<Self>> {
-        Self::select(db, "SELECT id, nonce FROM freshline_log ORDER BY id LIMIT 1")
+        Self::select(db, "SELECT id, nonce FROM _cf_freshline_log ORDER BY id LIMIT 1")
     }
 
     fn select(db: &Connection, sql: &str) -> Outcome<Option<Self>> {
@@ -67,17 +68,14 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn read(db: &Connection) -> Outcome<Self> {
-        let mut meta = db.prepare_cached("SELECT format, epoch, lease_ms FROM freshline_meta")?;
-        let (format, epoch, lease_ms): (i64, i64, u32) = meta.query_row([], |row| row.try_into())?;
-        check_format(format)?;
+        let mut meta = db.prepare_cached("SELECT format, epoch, lease_ms FROM _cf_freshline_meta")?;
+        let meta: Option<(i64, i64, u32)> = meta.query_row([], |row| row.try_into()).optional()?;
+        let (format, epoch, lease_ms) = meta.ok_or_else(not_installed)?;
+        check_format(format, FORMAT)?;
         let version: i64 = db.prepare_cached("PRAGMA schema_version")?.query_row([], |row| row.get(0))?;
-        let last = match Place::select(db, "SELECT id, nonce FROM freshline_log ORDER BY id DESC LIMIT 1")? {
-            // Someone has emptied the log.
-            None => Place::select(db, "SELECT seq, 0 FROM sqlite_sequence WHERE name = 'freshline_log'")?,
-            last => last,
-        };
+        let last = Place::select(db, "SELECT id, nonce FROM _cf_freshline_log ORDER BY id DESC LIMIT 1")?;
         let (epoch, schema) = (epoch.cast_unsigned(), digest(&(epoch, version)));
-        Ok(Self { epoch, lease_ms, schema, last: last.unwrap_or_default() })
+        Ok(Self { epoch, lease_ms, schema, last: last.ok_or_else(not_installed)? })
     }
 
     pub(super) fn position(&self, place: Place) -> Position {
@@ -89,7 +87,7 @@ impl Head {
 
     /// Whether the log still has this place.
     pub(super) fn has(&self, db: &Connection, place: Place) -> Outcome<bool> {
-        let sql = "SELECT 1 FROM freshline_log WHERE id = ?1 AND nonce = ?2";
+        let sql = "SELECT 1 FROM _cf_freshline_log WHERE id = ?1 AND nonce = ?2";
         Ok(place == self.last || db.prepare_cached(sql)?.exists([place.id, place.nonce])?)
     }
 }
@@ -112,7 +110,8 @@ pub(super) type Image<'a> = Vec<(&'a Column, Value)>;
 impl Entry {
     /// Up to `limit` rows after `id`, apart from those of the tables in the JSON array `except`.
     pub(super) fn after(db: &Connection, id: i64, limit: i64, except: &str) -> Outcome<Vec<Self>> {
-        let sql = "SELECT id, nonce, at, kind, relation, mask, version, old_row, new_row FROM freshline_log
+        let sql =
+            "SELECT id, nonce, at, kind, relation, mask, version, old_row, new_row FROM _cf_freshline_log
                    WHERE id > ?1 AND (?3 = '[]' OR relation NOT IN (SELECT value FROM json_each(?3)))
                    ORDER BY id LIMIT ?2";
         catalog::rows(db, sql, (id, limit, except), Self::read)
@@ -137,7 +136,8 @@ impl Entry {
     }
 
     /// Drops the rows that were in the way of an upsert or an ignored insert, and so were not removed.
-    /// `entries` must end with a commit.
+    /// `entries` must end with a commit, and no trigger may have been able to raise `FAIL` between a removal and
+    /// its insert.
     pub(super) fn drop_undisturbed(entries: &mut Vec<Self>) {
         let mut inserted = HashSet::new();
         entries.reverse();
@@ -228,7 +228,7 @@ pub(super) fn append(invalidations: &[Invalidation], origin: &Origin) -> Sql {
         serde_json::json!([tag.table_name(), version.map(|version| version.to_string()), column, value])
     };
     let text = format!(
-        "INSERT INTO freshline_log (kind, mask, relation, version, old_row, new_row) \
+        "INSERT INTO _cf_freshline_log (kind, mask, relation, version, old_row, new_row) \
          SELECT {}, {}, json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'), \
          json_extract(value, '$[3]') FROM json_each($1)",
         kind as u8,

@@ -3,8 +3,6 @@
 use freshline_core::{Error, Result};
 use rusqlite::ErrorCode;
 
-use super::FORMAT;
-
 /// An [`Error`] that `?` can make from the errors of the driver and of JSON.
 pub(super) struct Failure(pub(super) Error);
 
@@ -20,9 +18,8 @@ impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Self {
         let text = error.to_string();
         Self(match error.sqlite_error_code() {
-            _ if text.starts_with("no such table: freshline_") => {
-                Error::Config("the change log is not installed: run `freshline install`".into())
-            }
+            // SQLite has no code for a missing table.
+            _ if text.starts_with("no such table: _cf_freshline_") => super::storage::not_installed(),
             Some(ErrorCode::NotADatabase) => {
                 Error::Config("the file is not a SQLite database: check the url".into())
             }
@@ -46,10 +43,10 @@ impl From<std::io::Error> for Failure {
     }
 }
 
-pub(super) fn check_format(format: i64) -> Result<()> {
-    if format > FORMAT {
+pub(super) fn check_format(format: i64, newest: i64) -> Result<()> {
+    if format > newest {
         return Err(Error::Config(format!(
-            "Freshline's tables have format {format}, and this release reads up to {FORMAT}: upgrade it"
+            "Freshline's tables have format {format}, and this release reads up to {newest}: upgrade it"
         )));
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! The database file: its connections, and noticing that it was replaced.
 
 use std::fs::{self, Metadata};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
@@ -13,6 +13,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::entry::Head;
 use super::{Failure, Outcome};
+use crate::source_url;
 
 /// How long work off the async threads waits for another process's lock.
 pub(super) const BUSY: Duration = Duration::from_secs(5);
@@ -22,7 +23,7 @@ const WATCHERS: usize = 16;
 pub(super) struct File {
     /// Absolute, with links left in, so that a link that is pointed elsewhere is followed.
     pub(super) path: PathBuf,
-    /// The [`identity`] of the file that new connections open.
+    /// The [`inode`] of the file that new connections open.
     current: AtomicU64,
     /// Its lock also orders the closing of an old file before the opening of its replacement.
     idle: Mutex<Vec<Handle>>,
@@ -33,24 +34,19 @@ pub(super) struct File {
 
 struct Handle {
     db: Connection,
-    identity: u64,
+    inode: u64,
     modified: Option<SystemTime>,
     /// The last `data_version` of this connection, and the head's digest then.
     seen: Option<(i64, u64)>,
 }
 
 impl File {
-    /// Takes `sqlite:PATH` or `sqlite://PATH`. As in sqlx, the path may be percent-encoded.
-    /// Options after a `?`, as other drivers have, are ignored.
+    /// Takes any [spelling](source_url::sqlite_file) of a SQLite URL. Other drivers' options are ignored.
     pub(super) fn find(url: &str, max_loads: usize) -> Result<Arc<Self>> {
-        let rest = url.trim().split_once(':').map_or("", |(_, rest)| rest);
-        let rest = rest.strip_prefix("//").unwrap_or(rest);
-        let written = rest.split_once('?').map_or(rest, |(path, _)| path);
-        let written = &*percent_encoding::percent_decode_str(written).decode_utf8_lossy();
-        if written.is_empty() || written == ":memory:" {
-            return Err(Error::Config("the url must name a file that writers share: sqlite:notes.db".into()));
-        }
-        let path = std::path::absolute(written).unwrap_or_else(|_| written.into());
+        let written = source_url::sqlite_file(url, Path::new("")).ok_or_else(|| {
+            Error::Config("the url must name a file that writers share: sqlite:notes.db".into())
+        })?;
+        let path = std::path::absolute(&written).unwrap_or(written);
         let found = fs::metadata(&path).map_err(|error| error.to_string());
         let metadata =
             found.and_then(|it| if it.is_file() { Ok(it) } else { Err("it is not a file".into()) });
@@ -60,8 +56,19 @@ impl File {
                 path.display()
             ))
         })?;
-        let (current, most_idle) = (identity(&metadata).into(), max_loads.saturating_add(2));
+        let (current, most_idle) = (inode(&metadata).into(), max_loads.saturating_add(2));
         Ok(Arc::new(Self { path, current, idle: Mutex::default(), most_idle, watchers: Default::default() }))
+    }
+
+    /// Equal in all processes that share this very file. A copy has another, even at the same path on another machine.
+    pub(super) fn identity(&self) -> String {
+        // Only the processes of one running kernel can share a file in WAL mode. Machines that were made from one
+        // image agree in all else, and containers on one machine differ in their host names.
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+        let machine = boot.or_else(|| whoami::hostname().ok()).unwrap_or_default();
+        // A new file may be given the inode of a deleted one.
+        let created = fs::metadata(&self.path).and_then(|it| it.created()).ok();
+        format!("sqlite:{}:{:x}:{created:?}", machine.trim(), self.current.load(Ordering::Acquire))
     }
 
     /// Runs `work` off the async threads.
@@ -74,7 +81,7 @@ impl File {
             let mut handle = file.take()?;
             let outcome = work(&mut handle.db);
             let mut idle = file.idle.lock();
-            let is_current = handle.identity == file.current.load(Ordering::Acquire);
+            let is_current = handle.inode == file.current.load(Ordering::Acquire);
             if is_current && handle.db.is_autocommit() && idle.len() < file.most_idle {
                 idle.push(handle);
             }
@@ -110,7 +117,7 @@ impl File {
     pub(super) fn head_digest(&self) -> Option<u64> {
         let metadata = fs::metadata(&self.path).ok()?;
         let mut watcher = self.watchers.iter().find_map(Mutex::try_lock)?;
-        if identity(&metadata) != self.current.load(Ordering::Acquire) {
+        if inode(&metadata) != self.current.load(Ordering::Acquire) {
             return None;
         }
         if watcher.is_none() {
@@ -129,7 +136,7 @@ impl File {
     fn take(&self) -> Outcome<Handle> {
         let mut idle = self.idle.lock();
         let metadata = fs::metadata(&self.path)?;
-        if identity(&metadata) != self.current.load(Ordering::Acquire) {
+        if inode(&metadata) != self.current.load(Ordering::Acquire) {
             let mut watchers: Vec<_> = self.watchers.iter().map(Mutex::lock).collect();
             idle.extend(watchers.iter_mut().filter_map(|watcher| watcher.take()));
             // The old file's WAL outlives it only because these connections are open, and SQLite would read
@@ -138,7 +145,7 @@ impl File {
                 old.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
             }
             idle.clear();
-            self.current.store(identity(&metadata), Ordering::Release);
+            self.current.store(inode(&metadata), Ordering::Release);
         }
         let mut handle = idle.pop().map_or_else(|| self.open(&metadata, BUSY), Ok)?;
         drop(idle);
@@ -154,7 +161,7 @@ impl File {
         // Otherwise a misspelled "column" is silently a string.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
         super::clock::watch(&db)?;
-        Ok(Handle { db, identity: identity(metadata), modified: metadata.modified().ok(), seen: None })
+        Ok(Handle { db, inode: inode(metadata), modified: metadata.modified().ok(), seen: None })
     }
 
     /// The path of a file beside the database, as SQLite names its WAL.
@@ -200,13 +207,13 @@ pub(super) fn in_snapshot<T>(db: &Connection, work: impl FnOnce(&Connection) -> 
 }
 
 #[cfg(unix)]
-fn identity(metadata: &Metadata) -> u64 {
+fn inode(metadata: &Metadata) -> u64 {
     use std::os::unix::fs::MetadataExt;
     metadata.ino() ^ metadata.dev().rotate_left(40)
 }
 
 /// Windows does not let an open database be replaced.
 #[cfg(not(unix))]
-fn identity(_: &Metadata) -> u64 {
+fn inode(_: &Metadata) -> u64 {
     0
 }

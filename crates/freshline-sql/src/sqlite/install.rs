@@ -1,20 +1,21 @@
 //! Makes the log, the triggers and the subscribers match what the namespaces need.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
 use serde::Serialize;
 
-use super::catalog::{OWN_TABLES, Survey, rows};
-use super::entry::Kind;
+use super::catalog::{Survey, rows};
 use super::file::in_snapshot;
 use super::outbox::{Stored, shapes};
-use super::triggers::{Trigger, triggers};
-use super::{FORMAT, Outcome, millis, prune};
+use super::storage::{self, Table};
+use super::triggers::{Trigger, rename_guard, triggers};
+use super::{Outcome, millis, prune};
 use crate::Installation;
 use crate::name::literal;
-use crate::watch::{self, Needs, Watches};
+use crate::subscriber::Subscriber;
+use crate::watch::{self, Held, Needs, Reconciled, Watches};
 
 const WAL: &str = "PRAGMA journal_mode = WAL";
 
@@ -49,20 +50,22 @@ pub(super) fn apply(
     retention: Duration,
     needs: Option<&Needs>,
 ) -> Outcome<Installation> {
-    if in_snapshot(db, |db| steps(db, namespace, retention, needs, false))?.is_empty() {
-        return Ok(Installation::default());
+    let plan = |db: &Connection| Plan::new(db, namespace, retention, needs, Extent::Differences);
+    let glance = in_snapshot(db, plan)?;
+    if glance.steps.is_empty() {
+        return Ok(glance.outcome());
     }
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let steps = steps(&transaction, namespace, retention, needs, false)?;
-    steps.iter().try_for_each(|step| transaction.execute_batch(&step.sql))?;
+    let plan = plan(&transaction)?;
+    plan.steps.iter().try_for_each(|step| transaction.execute_batch(&step.sql))?;
     transaction.commit()?;
-    Ok(Installation { changes: steps.into_iter().map(|step| step.said).collect(), ..Installation::default() })
+    Ok(plan.outcome())
 }
 
 /// Every step, whether or not this file needs it, so that the script also serves another with its schema.
 pub(super) fn script(db: &Connection, retention: Duration, needs: &Needs) -> Outcome<String> {
-    let steps: Vec<_> =
-        steps(db, &needs.namespace, retention, Some(needs), true)?.into_iter().map(|it| it.sql).collect();
+    let plan = Plan::new(db, &needs.namespace, retention, Some(needs), Extent::Everything)?;
+    let steps: Vec<_> = plan.steps.into_iter().map(|step| step.sql).collect();
     Ok(format!(
         "-- If your migration tool opens a transaction, run the next line before it, by itself.\n{WAL};\n\n\
          SAVEPOINT freshline;\n\n{}\nRELEASE freshline;\n",
@@ -70,117 +73,139 @@ pub(super) fn script(db: &Connection, retention: Duration, needs: &Needs) -> Out
     ))
 }
 
-fn steps(
-    db: &Connection,
-    namespace: &str,
-    retention: Duration,
-    needs: Option<&Needs>,
-    all: bool,
-) -> Outcome<Vec<Step>> {
-    let mut plan = Steps { survey: Survey::read(db)?, all, steps: Vec::new() };
-    let (mut namespaces, mut subscribers) = (BTreeMap::<String, Watches>::new(), Vec::new());
-    if plan.survey.schema.lease.is_some() {
-        for row in rows(db, "SELECT name, watches FROM freshline_namespaces", [], |row| row.try_into())? {
-            let (name, watches): (String, String) = row;
-            namespaces.insert(name, serde_json::from_str(&watches)?);
-        }
-        subscribers = Stored::all(db, Some(namespace))?;
-    }
-    let (before, name) = (namespaces.remove(namespace), literal(namespace));
-    let pruning = prune::trigger(namespace, retention);
-    match needs {
-        Some(needs) => {
-            plan.log(needs);
-            let sql = format!("{}{};\n", pruning.removal(), pruning.sql);
-            let said = format!("set the log's retention to {retention:?}");
-            plan.add(!plan.survey.triggers.contains(&pruning), said, sql);
-            let sql =
-                format!("REPLACE INTO freshline_namespaces VALUES ({name}, {});\n", json(&needs.watches)?);
-            let said = format!("stored what the namespace {namespace:?} watches");
-            plan.add(before.as_ref() != Some(&needs.watches), said, sql);
-            namespaces.insert(namespace.to_owned(), needs.watches.clone());
-        }
-        None if before.is_none() => return Ok(Vec::new()),
-        None => {
-            let sql = format!("DELETE FROM freshline_namespaces WHERE name = {name};\n{}", pruning.removal());
-            plan.add(true, format!("removed the namespace {namespace:?}"), sql);
-        }
-    }
-    plan.triggers(&watch::merge(namespaces.values(), &plan.survey.schema.catalog))?;
-    plan.subscribers(namespace, needs, &subscribers)?;
-    if namespaces.is_empty() {
-        plan.add(
-            true,
-            "removed the change log".into(),
-            OWN_TABLES.map(|it| format!("DROP TABLE {it};\n")).concat(),
-        );
-    }
-    Ok(plan.steps)
+/// Which steps a plan includes.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    Differences,
+    /// Also those that would change nothing in this file.
+    Everything,
 }
 
-struct Steps {
+/// The steps that take one file from what it has to what is needed.
+struct Plan {
     survey: Survey,
-    /// Include the steps that would change nothing here.
-    all: bool,
+    extent: Extent,
     steps: Vec<Step>,
+    unused: Vec<String>,
 }
 
-impl Steps {
-    fn add(&mut self, differs: bool, said: String, sql: String) {
-        self.steps.extend((differs || self.all).then_some(Step { said, sql }));
+impl Plan {
+    fn new(
+        db: &Connection,
+        namespace: &str,
+        retention: Duration,
+        needs: Option<&Needs>,
+        extent: Extent,
+    ) -> Outcome<Self> {
+        let mut plan = Self { survey: Survey::read(db)?, extent, steps: Vec::new(), unused: Vec::new() };
+        let storage = &plan.survey.storage;
+        let (mut namespaces, mut subscribers) = (BTreeMap::<String, Watches>::new(), Vec::new());
+        if let Some(table) = storage.readable(Table::Namespaces) {
+            for row in rows(db, &format!("SELECT name, watches FROM {table}"), [], |row| row.try_into())? {
+                let (name, watches): (String, String) = row;
+                namespaces.insert(name, serde_json::from_str(&watches)?);
+            }
+        }
+        if let Some(table) = storage.readable(Table::Subscribers) {
+            subscribers
+                .extend(Stored::in_table(db, &table, Some(namespace))?.into_iter().map(|it| it.subscriber));
+        }
+        let (lease, upgrade) = (storage.lease(db)?, storage.upgrade());
+        if needs.is_none() && !namespaces.is_empty() && !namespaces.contains_key(namespace) {
+            return Ok(plan);
+        }
+        if let Some(sql) = upgrade {
+            plan.add(true, "upgraded the change log".into(), sql);
+        }
+        let (name, pruning) = (literal(namespace), prune::trigger(namespace, retention));
+        let mut wanted = Vec::new();
+        if let Some(needs) = needs {
+            let held = Held { namespaces: &namespaces, subscribers: &subscribers, lease };
+            let Reconciled { needs, unused } = needs.reconcile(&held, &plan.survey.schema.catalog)?;
+            plan.log(lease, needs.lease);
+            let said = format!("set the log's retention to {retention:?}");
+            plan.add(!plan.survey.has(&pruning), said, pruning.replacement());
+            let sql = format!(
+                "INSERT INTO _cf_freshline_namespaces VALUES ({name}, {})\n\
+                 ON CONFLICT (name) DO UPDATE SET watches = excluded.watches;\n",
+                json(&needs.watches)?
+            );
+            let said = format!("stored what the namespace {namespace:?} watches");
+            plan.add(namespaces.get(namespace) != Some(&needs.watches), said, sql);
+            namespaces.insert(namespace.to_owned(), needs.watches);
+            (wanted, plan.unused) = (needs.subscribers, unused);
+        } else if namespaces.remove(namespace).is_some() && !namespaces.is_empty() {
+            plan.log(lease, lease.unwrap_or_default());
+            let sql = Table::Namespaces.deletion(&format!("name = {name}")) + &pruning.removal();
+            plan.add(true, format!("removed the namespace {namespace:?}"), sql);
+        } else {
+            // The last namespace takes everything along, and so does one whose rows are gone.
+            let triggers: String = plan.survey.triggers.values().map(Trigger::removal).collect();
+            let is_there = !plan.survey.storage.is_empty();
+            plan.add(!triggers.is_empty(), "removed the triggers".into(), triggers);
+            plan.add(is_there, "removed the change log".into(), storage::removal());
+            return Ok(plan);
+        }
+        plan.triggers(&watch::merge(namespaces.values(), &plan.survey.schema.catalog))?;
+        plan.subscribers(namespace, &wanted, &subscribers)?;
+        Ok(plan)
     }
 
-    fn log(&mut self, needs: &Needs) {
-        let (stored, lease) =
-            (self.survey.schema.lease.map(millis), millis(needs.lease).min(u32::MAX.into()));
-        let relations = &self.survey.schema.catalog.relations;
-        let is_whole = stored.is_some() && OWN_TABLES.iter().all(|table| relations.contains_key(*table));
-        let sql = format!(
-            "{}INSERT OR IGNORE INTO freshline_meta VALUES (1, {FORMAT}, random(), {lease});\n\
-             INSERT INTO freshline_log (kind, relation, mask) VALUES ({}, '', 0);\n",
-            include_str!("schema.sql"),
-            Kind::Start as u8
-        );
-        self.add(!is_whole, "created the change log".into(), sql);
-        let sql = format!("UPDATE freshline_meta SET lease_ms = {lease};\n");
-        self.add(stored.is_some_and(|it| it != lease), format!("set the lease to {:?}", needs.lease), sql);
+    fn outcome(self) -> Installation {
+        Installation { changes: self.steps.into_iter().map(|step| step.said).collect(), unused: self.unused }
+    }
+
+    fn add(&mut self, differs: bool, said: String, sql: String) {
+        self.steps.extend((differs || self.extent == Extent::Everything).then_some(Step { said, sql }));
+    }
+
+    fn log(&mut self, stored: Option<Duration>, wanted: Duration) {
+        let lease = millis(wanted).min(u32::MAX.into());
+        let is_whole =
+            self.survey.schema.lease.is_some() && storage::keepers().all(|it| self.survey.has(&it));
+        self.add(!is_whole, "created the change log".into(), storage::creation(lease));
+        let sql = format!("UPDATE _cf_freshline_meta SET lease_ms = {lease};\n");
+        self.add(stored.is_some_and(|it| millis(it) != lease), format!("set the lease to {wanted:?}"), sql);
     }
 
     fn triggers(&mut self, watches: &Watches) -> Outcome<()> {
-        let Survey { schema, keys, triggers: found } = &self.survey;
-        let (mut steps, mut wanted_names) = (Vec::new(), Vec::new());
+        let Survey { schema, keys, triggers: found, .. } = &self.survey;
+        let mut steps = Vec::new();
+        let mut wanted_names: BTreeSet<_> = storage::keepers().map(|keeper| keeper.name).collect();
         for (table, watch) in watches {
             let Some((relation, keys)) = schema.catalog.relations.get(table).zip(keys.get(table)) else {
                 continue;
             };
             let (width, name, before) = (relation.columns.len(), literal(table), schema.installed.get(table));
-            let wanted = triggers(relation, keys, watch, width);
-            wanted_names.extend(wanted.iter().map(|trigger| trigger.name.clone()));
+            let mut wanted = triggers(relation, keys, watch, width);
             let was_off = before.is_some_and(|before| before.fault.is_some());
-            let differs =
-                was_off || before.is_none() || !wanted.iter().all(|trigger| found.contains(trigger));
-            let mut sql: String = wanted.iter().map(|it| format!("{}{};\n", it.removal(), it.sql)).collect();
-            if was_off || self.all {
+            let differs = was_off || before.is_none() || !wanted.iter().all(|it| self.survey.has(it));
+            wanted.extend(rename_guard(relation, keys));
+            wanted_names.extend(wanted.iter().map(|trigger| trigger.name.clone()));
+            let mut sql: String = wanted.iter().map(Trigger::replacement).collect();
+            if was_off || self.extent == Extent::Everything {
                 // Subscribers may have missed changes.
                 sql += &format!(
-                    "INSERT INTO freshline_log (kind, relation, mask)\n\
-                     SELECT {}, relation, {} FROM freshline_watches WHERE relation = {name};\n",
-                    Kind::Row as u8,
-                    freshline_core::backend::Columns::DATA.bits()
+                    "INSERT INTO _cf_freshline_log (relation)\n\
+                     SELECT relation FROM _cf_freshline_watches WHERE relation = {name};\n"
                 );
             }
-            sql += &format!("REPLACE INTO freshline_watches VALUES ({name}, {}, {width});\n", json(watch)?);
+            sql += &format!(
+                "INSERT INTO _cf_freshline_watches VALUES ({name}, {}, {width})\n\
+                 ON CONFLICT (relation) DO UPDATE SET watch = excluded.watch, width = excluded.width;\n",
+                json(watch)?
+            );
             let verb = if before.is_some() { "replaced" } else { "created" };
             steps.push((differs, format!("{verb} the triggers on {table}"), sql));
         }
         for table in schema.installed.keys().filter(|table| !watches.contains_key(*table)) {
-            let sql = format!("DELETE FROM freshline_watches WHERE relation = {};\n", literal(table));
+            let sql = Table::Watches.deletion(&format!("relation = {}", literal(table)));
             steps.push((true, format!("stopped watching {table}"), sql));
         }
         // These go first, since a trigger's name does not depend on letter case.
         let is_spare =
             |it: &&Trigger| !wanted_names.contains(&it.name) && !it.name.starts_with(prune::TRIGGER);
-        let spare: String = found.iter().filter(is_spare).map(Trigger::removal).collect();
+        let spare: String = found.values().filter(is_spare).map(Trigger::removal).collect();
         if !spare.is_empty() {
             self.add(true, "removed the triggers that nothing needs".into(), spare);
         }
@@ -188,27 +213,26 @@ impl Steps {
         Ok(())
     }
 
-    fn subscribers(&mut self, namespace: &str, needs: Option<&Needs>, stored: &[Stored]) -> Outcome<()> {
-        let (wanted, namespace) = (needs.map_or(&[][..], |needs| &needs.subscribers), literal(namespace));
+    fn subscribers(&mut self, namespace: &str, wanted: &[Subscriber], stored: &[Subscriber]) -> Outcome<()> {
+        let namespace = literal(namespace);
         for subscriber in wanted {
             let name = &subscriber.subscription.name;
             let sql = format!(
-                "INSERT INTO freshline_subscribers (namespace, name, definition, start)\n\
+                "INSERT INTO _cf_freshline_subscribers (namespace, name, definition, start)\n\
                  SELECT {namespace}, {}, {},\n  \
                  '{{\"id\":' || coalesce(max(id), 0) || ',\"nonce\":' || coalesce(nonce, 0) || ',\"shapes\":' || {} || '}}'\n\
-                 FROM freshline_log WHERE true\n\
+                 FROM _cf_freshline_log WHERE true\n\
                  ON CONFLICT (namespace, name) DO UPDATE SET definition = excluded.definition;\n",
                 literal(name),
                 json(subscriber)?,
                 json(&shapes(subscriber, &self.survey.schema))?,
             );
-            let differs = !stored.iter().any(|stored| stored.subscriber == *subscriber);
-            self.add(differs, format!("stored the subscriber {name:?}"), sql);
+            self.add(!stored.contains(subscriber), format!("stored the subscriber {name:?}"), sql);
         }
-        for name in stored.iter().map(|stored| &stored.subscriber.subscription.name) {
+        for name in stored.iter().map(|stored| &stored.subscription.name) {
             if !wanted.iter().any(|subscriber| subscriber.subscription.name == *name) {
                 let which = format!("namespace = {namespace} AND name = {}", literal(name));
-                let sql = format!("DELETE FROM freshline_subscribers WHERE {which};\n");
+                let sql = Table::Subscribers.deletion(&which);
                 self.add(true, format!("removed the subscriber {name:?}"), sql);
             }
         }

@@ -7,11 +7,11 @@ use async_trait::async_trait;
 use freshline_core::backend::{
     Change, Columns, Invalidation, Log, NodeId, Origin, Poll, Position, Record, Resolved,
 };
-use freshline_core::{Result, Tag, limits};
+use freshline_core::{Error, Result, Tag, limits};
 use rusqlite::{Connection, TransactionBehavior, params_from_iter};
 
 use super::entry::{self, Entry, Head, Place};
-use super::{Outcome, Sqlite, catalog, digest, side, time};
+use super::{Outcome, Sqlite, catalog, digest, side, storage, time};
 
 /// A node that is this many rows behind starts afresh, which is quicker than reading them.
 const FAR_BEHIND: i64 = 2_000_000;
@@ -34,11 +34,21 @@ impl Log for Sqlite {
     }
 
     async fn poll(&self, from: Option<&Position>, _: Option<NodeId>) -> Result<Poll> {
-        let (from, prepared) = (from.cloned(), self.prepared.load(Ordering::Acquire));
-        let Found { head, floor, entries, summaries } =
-            self.file.read(move |db| read(db, from.as_ref())).await?;
-        // A restore can bring back a `schema_version` with another schema.
-        let state = self.state_for(head.schema, floor.is_some()).await?;
+        let prepared = self.prepared.load(Ordering::Acquire);
+        let look = async || {
+            let from = from.cloned();
+            let found = self.file.read(move |db| read(db, from.as_ref())).await?;
+            // A restore can bring back a `schema_version` with another schema.
+            let state = self.state_for(found.head.schema, found.floor.is_some()).await?;
+            if state.schema.lease.is_some() { Ok((found, state)) } else { Err(storage::not_installed()) }
+        };
+        let (Found { head, floor, mut entries, summaries }, state) = match look().await {
+            Err(Error::Config(_)) if self.repair().await? => look().await?,
+            looked => looked?,
+        };
+        if !self.may_fail_midway.load(Ordering::Acquire) {
+            Entry::drop_undisturbed(&mut entries);
+        }
         let (schema, is_long) = (state.schema.clone(), entries.len() > 1000);
         let decode = move || {
             let changes = entries.iter().flat_map(|entry| entry.changes(&schema));
@@ -97,7 +107,7 @@ impl Log for Sqlite {
             transaction.prepare_cached(&sql.text)?.execute(params_from_iter(&sql.parameters))?;
             if let Some(record) = record {
                 let record = serde_json::to_string(&record)?;
-                transaction.execute("INSERT INTO freshline_records (record) VALUES (?1)", [record])?;
+                transaction.execute("INSERT INTO _cf_freshline_records (record) VALUES (?1)", [record])?;
             }
             Ok(transaction.commit()?)
         });
@@ -106,7 +116,7 @@ impl Log for Sqlite {
 
     async fn records(&self, limit: usize) -> Result<Vec<Record>> {
         let reading = self.file.read(move |db| {
-            let sql = "SELECT record FROM freshline_records ORDER BY id DESC LIMIT ?1";
+            let sql = "SELECT record FROM _cf_freshline_records ORDER BY id DESC LIMIT ?1";
             let texts: Vec<String> =
                 catalog::rows(db, sql, [i64::try_from(limit).unwrap_or(-1)], |row| row.get(0))?;
             texts.iter().map(|text| Ok(serde_json::from_str(text)?)).collect()
@@ -144,19 +154,18 @@ fn read(db: &Connection, from: Option<&Position>) -> Outcome<Found> {
     let (summaries, summarised) =
         if count > DETAILED_ROWS { summarise(db, start, count)? } else { (Vec::new(), 0) };
     let except = serde_json::to_string(&summaries.iter().map(|it| it.tag.table_name()).collect::<Vec<_>>())?;
-    let mut entries = Entry::after(db, start.id, count, &except)?;
+    let entries = Entry::after(db, start.id, count, &except)?;
     if entries.len() as i64 + summarised != count {
         // Someone has deleted rows from the middle.
         return Ok(afresh);
     }
-    Entry::drop_undisturbed(&mut entries);
     Ok(Found { head, floor, entries, summaries })
 }
 
 /// Whole-table changes for the busiest tables, until the other rows are few enough, and the rows they cover.
 fn summarise(db: &Connection, start: Place, count: i64) -> Outcome<(Vec<Change>, i64)> {
     let sql =
-        "SELECT relation, count(*), min(id), max(id), max(mask), max(at) FROM freshline_log WHERE id > ?1
+        "SELECT relation, count(*), min(id), max(id), max(mask), max(at) FROM _cf_freshline_log WHERE id > ?1
                GROUP BY relation ORDER BY relation LIKE '@%', count(*) DESC";
     let (mut summaries, mut covered) = (Vec::new(), 0);
     for row in catalog::rows(db, sql, [start.id], |row| row.try_into())? {

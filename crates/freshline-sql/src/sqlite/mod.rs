@@ -12,15 +12,18 @@ mod errors;
 mod file;
 mod install;
 mod log;
+mod log_statement;
 mod outbox;
 mod prune;
+mod repair;
 mod side;
 mod source;
+mod storage;
 mod triggers;
 mod value;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
@@ -38,8 +41,8 @@ use crate::tracker::Tracker;
 use crate::watch::Needs;
 use crate::{Dialect, Installation, Settings, Sql};
 
-/// The layout of Freshline's tables, in both files.
-const FORMAT: i64 = 1;
+/// The layout of Freshline's tables in the application's file.
+const FORMAT: i64 = 2;
 
 struct Sqlite {
     file: Arc<File>,
@@ -51,6 +54,10 @@ struct Sqlite {
     /// Counts prepared queries, since each may add to the relations that a poll reports.
     prepared: AtomicU64,
     pruned_at: Mutex<Option<Instant>>,
+    /// Whether any schema so far had a trigger that [may fail midway](catalog::Survey::may_fail_midway).
+    may_fail_midway: AtomicBool,
+    /// Taken at the last look that found the installation whole.
+    backup: Mutex<Option<Arc<repair::Backup>>>,
 }
 
 pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
@@ -65,6 +72,8 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
         refreshed: Mutex::default(),
         prepared: AtomicU64::default(),
         pruned_at: Mutex::default(),
+        may_fail_midway: AtomicBool::default(),
+        backup: Mutex::default(),
     };
     sqlite.tracker.refresh(&sqlite).await?;
     Ok(Arc::new(sqlite))
@@ -82,6 +91,20 @@ impl Sqlite {
         *self.refreshed.lock() = Some(schema);
         Ok(state)
     }
+
+    /// Puts back the tables that a migration has dropped. Says whether any were missing.
+    async fn repair(&self) -> Result<bool> {
+        let Some(backup) = self.backup.lock().clone() else { return Ok(false) };
+        let pruning = prune::trigger(&self.namespace, self.retention);
+        let is_repaired = self.file.run(move |db| backup.restore(db, &pruning)).await?;
+        if is_repaired {
+            tracing::warn!(
+                "Freshline's tables were dropped, which fails every write to a watched table, and are back now: \
+                 have your migration tool leave the tables named _cf_freshline_* alone"
+            );
+        }
+        Ok(is_repaired)
+    }
 }
 
 #[async_trait]
@@ -91,13 +114,20 @@ impl Inspect for Sqlite {
         let look = self.file.run(move |db| {
             // After an error the connection is closed, which ends the transaction.
             db.execute_batch("BEGIN")?;
-            let schema = catalog::Survey::read(db)?.schema;
-            let describe = |sql: String| Ok((sql.clone(), describe::describe(db, &sql, &schema.catalog)?));
+            let survey = catalog::Survey::read(db)?;
+            let backup = survey.schema.lease.map(|lease| repair::Backup::take(db, lease)).transpose()?;
+            let describe =
+                |sql: String| Ok((sql.clone(), describe::describe(db, &sql, &survey.schema.catalog)?));
             let described = statements.into_iter().map(describe).collect::<Outcome<_>>()?;
             db.execute_batch("COMMIT")?;
-            Ok((schema, described))
+            Ok((survey, backup, described))
         });
-        look.await
+        let (survey, backup, described) = look.await?;
+        self.may_fail_midway.fetch_or(survey.may_fail_midway, Ordering::AcqRel);
+        if let Some(backup) = backup {
+            *self.backup.lock() = Some(backup.into());
+        }
+        Ok((survey.schema, described))
     }
 }
 
@@ -116,6 +146,10 @@ impl Backend for Sqlite {
         Ok((!self.file.read(install::is_wal).await?).then(|| fault.into()))
     }
 
+    async fn warnings(&self) -> Result<Vec<String>> {
+        self.file.read(repair::warnings).await
+    }
+
     async fn install(&self, needs: &Needs) -> Result<Installation> {
         let (needs, retention) = (needs.clone(), self.retention);
         self.file.run(move |db| install::apply(db, &needs.namespace, retention, Some(&needs))).await
@@ -130,7 +164,7 @@ impl Backend for Sqlite {
         let (namespace, retention, file) = (namespace.to_owned(), self.retention, self.file.clone());
         let removal = self.file.run(move |db| {
             let done = install::apply(db, &namespace, retention, None)?;
-            if catalog::lease(db)?.is_none() {
+            if storage::Storage::read(db)?.is_empty() {
                 side::remove(&file)?;
             }
             Ok(done)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,6 +15,7 @@ use serde_json::Map;
 
 use super::entry::{Entry, Head, Image, Kind, Place};
 use super::file::File;
+use super::storage::Table;
 use super::{Outcome, Sqlite, catalog, digest, millis, now, side, time, value};
 use crate::schema::Schema;
 use crate::subscriber::{Feed, Subscriber, not_installed};
@@ -42,9 +44,15 @@ pub(super) struct Mark {
 impl Stored {
     /// The subscribers of one namespace or of all, by name.
     pub(super) fn all(db: &Connection, namespace: Option<&str>) -> Outcome<Vec<Self>> {
-        let sql = "SELECT definition, token, start FROM freshline_subscribers
-                   WHERE namespace = coalesce(?1, namespace) ORDER BY name";
-        let rows: Vec<(String, i64, String)> = catalog::rows(db, sql, [namespace], |row| row.try_into())?;
+        Self::in_table(db, &Table::Subscribers.name(), namespace)
+    }
+
+    /// The same from `table`, which may be that of an earlier format.
+    pub(super) fn in_table(db: &Connection, table: &str, namespace: Option<&str>) -> Outcome<Vec<Self>> {
+        let sql = format!(
+            "SELECT definition, token, start FROM {table} WHERE namespace = coalesce(?1, namespace) ORDER BY name"
+        );
+        let rows: Vec<(String, i64, String)> = catalog::rows(db, &sql, [namespace], |row| row.try_into())?;
         let read = |(text, token, start): (String, _, _)| {
             Ok(Self { subscriber: serde_json::from_str(&text)?, token, start })
         };
@@ -109,13 +117,14 @@ impl Outbox for Sqlite {
         let schema = self.state_for(head.schema, false).await?.schema.clone();
         let (file, namespace, name) = (self.file.clone(), self.namespace.clone(), subscription.name.clone());
         let (from, limit) = (from.cloned(), limit.clamp(1, 100_000) as i64);
+        let may_fail_midway = self.may_fail_midway.load(Ordering::Acquire);
         let fetching = self.file.read(move |db| {
             let stored = Stored::named(db, &namespace, &name)?;
             let from = match from {
                 Some(Cursor(text)) => serde_json::from_str(&text)?,
                 None => stored.acknowledged(&file)?,
             };
-            fetch(db, &schema, &stored.subscriber, &from, limit)
+            fetch(db, &schema, &stored.subscriber, &Request { from, limit, may_fail_midway })
         });
         fetching.await
     }
@@ -149,10 +158,18 @@ impl Outbox for Sqlite {
 fn status(db: &Connection, file: &File, stored: Stored) -> Outcome<SubscriberStatus> {
     let (progress, place) = (side::progress(file, stored.token)?, stored.acknowledged(file)?.place);
     let is_lost = !Head::read(db)?.has(db, place)?;
-    let sql = "SELECT count(*), min(at) FROM (SELECT at FROM freshline_log WHERE id > ?1 AND kind IN (?2, ?3)
-               AND relation IN (SELECT key FROM json_each(?4)) LIMIT 100000)";
+    let sql = "SELECT count(*), min(at) FROM (SELECT at FROM _cf_freshline_log WHERE id > ?1
+               AND (kind IN (?2, ?3) OR ?5 AND kind = ?6) AND (relation IN (SELECT key FROM json_each(?4))
+                 OR ?5 AND relation GLOB '@*' AND relation NOT GLOB '@freshline:*') LIMIT 100000)";
     let tables = serde_json::to_string(&stored.subscriber.feeds)?;
-    let parameters = (if is_lost { 0 } else { place.id }, Kind::Row as u8, Kind::Invalidation as u8, tables);
+    let parameters = (
+        if is_lost { 0 } else { place.id },
+        Kind::Row as u8,
+        Kind::Invalidation as u8,
+        tables,
+        stored.subscriber.subscription.purges(),
+        Kind::Relayed as u8,
+    );
     let (pending, oldest): (u32, Option<i64>) = db.query_row(sql, parameters, |row| row.try_into())?;
     let Subscription { name, tables, .. } = stored.subscriber.subscription;
     Ok(SubscriberStatus {
@@ -166,13 +183,16 @@ fn status(db: &Connection, file: &File, stored: Stored) -> Outcome<SubscriberSta
     })
 }
 
-fn fetch(
-    db: &Connection,
-    schema: &Schema,
-    subscriber: &Subscriber,
-    from: &Mark,
+/// Which log rows to deliver.
+struct Request {
+    from: Mark,
     limit: i64,
-) -> Outcome<Batch> {
+    /// See [`Entry::drop_undisturbed`].
+    may_fail_midway: bool,
+}
+
+fn fetch(db: &Connection, schema: &Schema, subscriber: &Subscriber, request: &Request) -> Outcome<Batch> {
+    let &Request { ref from, limit, may_fail_midway } = request;
     let head = Head::read(db)?;
     let mut entries = Entry::after(db, from.place.id, limit, "[]")?;
     let last = entries.last().map_or(from.place, |entry| entry.place);
@@ -181,12 +201,13 @@ fn fetch(
     let more = to.place != head.last;
     if is_lost {
         entries.clear();
-    } else if !more {
+    } else if !more && !may_fail_midway {
         Entry::drop_undisturbed(&mut entries);
     }
     let mut deliveries = Vec::new();
-    for entry in entries.iter().filter(|entry| entry.kind != Kind::Relayed) {
-        if let Some(feed) = subscriber.feeds.get(&entry.table) {
+    let purges = subscriber.subscription.purges();
+    for entry in entries.iter().filter(|entry| purges || entry.kind != Kind::Relayed) {
+        if let Some(feed) = subscriber.feed(&entry.table) {
             deliver(entry, feed, schema, &mut deliveries);
         }
     }

@@ -1,7 +1,7 @@
 //! Pruning. A trigger does it inside the application's own writes, so that nobody else takes the lock.
 //!
-//! No trigger can see how far subscribers are. With any, nodes and relays prune: that is the one write to the
-//! application's file that nobody asked for, so it is rare and short.
+//! No trigger can see how far subscribers are. With any, it removes only the rows that have waited too long for
+//! them, and nodes and relays prune the rest. Nobody asked for that write, so it is rare and short.
 
 use std::time::{Duration, Instant};
 
@@ -32,7 +32,12 @@ pub(super) const TRIGGER: &str = "freshline_log_prune_";
 pub(super) fn trigger(namespace: &str, retention: Duration) -> Trigger {
     let name = format!("{TRIGGER}{:016x}", digest(&namespace));
     let sql = include_str!("prune.sql").trim_end().replace("{name}", &name);
-    Trigger { name, sql: sql.replace("{retention}", &millis(retention).to_string()) }
+    let limits = [
+        ("{retention}", millis(retention)),
+        ("{wait}", millis(SUBSCRIBER_WAIT)),
+        ("{rows}", SUBSCRIBER_ROWS),
+    ];
+    Trigger { name, sql: limits.iter().fold(sql, |sql, (name, limit)| sql.replace(name, &limit.to_string())) }
 }
 
 impl Sqlite {
@@ -59,7 +64,7 @@ impl Sqlite {
 /// Whether this trigger is installed, and no subscriber holds it back.
 fn does_it(db: &Connection, trigger: &Trigger) -> Outcome<bool> {
     let sql =
-        "SELECT 1 FROM sqlite_schema WHERE sql = ?1 AND NOT EXISTS (SELECT 1 FROM freshline_subscribers)";
+        "SELECT 1 FROM sqlite_schema WHERE sql = ?1 AND NOT EXISTS (SELECT 1 FROM _cf_freshline_subscribers)";
     Ok(db.prepare_cached(sql)?.exists([&trigger.sql])?)
 }
 
@@ -67,8 +72,8 @@ fn does_it(db: &Connection, trigger: &Trigger) -> Outcome<bool> {
 fn delete(db: &Connection, oldest: i64, keep: Place) -> Outcome<i64> {
     let end = keep.id.min(oldest + CHUNK);
     // The condition fails if the file was restored meanwhile.
-    let sql = "DELETE FROM freshline_log
-               WHERE id < ?1 AND EXISTS (SELECT 1 FROM freshline_log WHERE id = ?2 AND nonce = ?3)";
+    let sql = "DELETE FROM _cf_freshline_log
+               WHERE id < ?1 AND EXISTS (SELECT 1 FROM _cf_freshline_log WHERE id = ?2 AND nonce = ?3)";
     // The lock is not held through a wait for the disk. A power cut can only bring the rows back.
     db.execute_batch("PRAGMA synchronous = NORMAL")?;
     let deleted = db.execute(sql, [end, keep.id, keep.nonce]);
@@ -83,13 +88,13 @@ fn due(db: &Connection, file: &File, retention: i64) -> Outcome<Option<(i64, Pla
     // The last id up to `most` before any row younger than `age`. A row from the far future is a clock's fault.
     let last_older_than = |age: i64, most: i64| -> Outcome<i64> {
         let sql =
-            "SELECT id - 1 FROM freshline_log WHERE id <= ?1 AND at > ?2 AND at < ?3 ORDER BY id LIMIT 1";
+            "SELECT id - 1 FROM _cf_freshline_log WHERE id <= ?1 AND at > ?2 AND at < ?3 ORDER BY id LIMIT 1";
         let found = db.query_row(sql, [most, now - age, now + millis(SUBSCRIBER_WAIT)], |row| row.get(0));
         Ok(found.optional()?.unwrap_or(most))
     };
     let next = head.last.id.min(oldest.id + 1);
     let has_older_than = |age: i64| last_older_than(age, next).map(|id| id > oldest.id);
-    let sql = "SELECT 1 FROM freshline_log WHERE id = ?1 AND at > ?2";
+    let sql = "SELECT 1 FROM _cf_freshline_log WHERE id = ?1 AND at > ?2";
     let is_busy = db.prepare_cached(sql)?.exists([head.last.id, now - LULL_MS])?;
     if !has_older_than(retention + if is_busy { retention } else { retention / 2 })? {
         return Ok(None);
@@ -103,6 +108,6 @@ fn due(db: &Connection, file: &File, retention: i64) -> Outcome<Option<(i64, Pla
     if id - oldest.id < retention / 1000 && !has_older_than(retention.saturating_mul(PATIENCE))? {
         return Ok(None);
     }
-    let nonce = db.query_row("SELECT nonce FROM freshline_log WHERE id = ?1", [id], |row| row.get(0));
+    let nonce = db.query_row("SELECT nonce FROM _cf_freshline_log WHERE id = ?1", [id], |row| row.get(0));
     Ok(nonce.optional()?.filter(|_| id > oldest.id).map(|nonce| (oldest.id, Place { id, nonce })))
 }

@@ -1,7 +1,9 @@
-CREATE TRIGGER {name} AFTER INSERT ON freshline_log
-WHEN new.id % 100 = 0 AND NOT EXISTS (SELECT 1 FROM freshline_subscribers)
+CREATE TRIGGER {name} AFTER INSERT ON _cf_freshline_log
+WHEN new.id % 100 = 0
 BEGIN
-  DELETE FROM freshline_log WHERE id < (
-    SELECT max(id) FROM (SELECT id, at FROM freshline_log ORDER BY id LIMIT 300)
-    WHERE at NOT BETWEEN new.at - {retention} AND new.at + 86400000);
+  DELETE FROM _cf_freshline_log WHERE id < (
+    SELECT max(id) FROM (SELECT id, at FROM _cf_freshline_log ORDER BY id LIMIT 300)
+    WHERE at > new.at + {wait}
+       OR at < new.at - {retention} - {wait} * EXISTS (SELECT 1 FROM _cf_freshline_subscribers)
+       OR at < new.at - {retention} AND id < new.id - {rows});
 END

@@ -1,28 +1,28 @@
-CREATE TABLE IF NOT EXISTS freshline_meta (
+CREATE TABLE IF NOT EXISTS _cf_freshline_meta (
   one INTEGER PRIMARY KEY CHECK (one = 1),
   format INTEGER NOT NULL,
   epoch INTEGER NOT NULL,
   lease_ms INTEGER NOT NULL
 );
 -- No constraint here can fail, so an application's OR IGNORE or OR FAIL never changes what is logged.
-CREATE TABLE IF NOT EXISTS freshline_log (
-  id INTEGER PRIMARY KEY AUTOINCREMENT,
+CREATE TABLE IF NOT EXISTS _cf_freshline_log (
+  id INTEGER PRIMARY KEY,
   nonce INTEGER DEFAULT (random()),
   at INTEGER DEFAULT (CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)),
-  kind INTEGER,
+  kind INTEGER DEFAULT 0,
   relation TEXT,
-  mask INTEGER,
+  mask INTEGER DEFAULT {all_columns},
   version INTEGER,
   old_row TEXT,
   new_row TEXT
 );
-CREATE TABLE IF NOT EXISTS freshline_namespaces (name TEXT PRIMARY KEY, watches TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS freshline_watches (
+CREATE TABLE IF NOT EXISTS _cf_freshline_namespaces (name TEXT PRIMARY KEY, watches TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS _cf_freshline_watches (
   relation TEXT PRIMARY KEY,
   watch TEXT NOT NULL,
   width INTEGER NOT NULL
 );
-CREATE TABLE IF NOT EXISTS freshline_subscribers (
+CREATE TABLE IF NOT EXISTS _cf_freshline_subscribers (
   namespace TEXT NOT NULL,
   name TEXT NOT NULL,
   definition TEXT NOT NULL,
@@ -30,7 +30,7 @@ CREATE TABLE IF NOT EXISTS freshline_subscribers (
   start TEXT NOT NULL,
   PRIMARY KEY (namespace, name)
 );
-CREATE TABLE IF NOT EXISTS freshline_records (
-  id INTEGER PRIMARY KEY AUTOINCREMENT,
+CREATE TABLE IF NOT EXISTS _cf_freshline_records (
+  id INTEGER PRIMARY KEY,
   record TEXT NOT NULL
 );

@@ -10,8 +10,10 @@ use freshline_core::backend::NodeId;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::file::{BUSY, File};
-use super::{FORMAT, Outcome, check_format, millis, now};
+use super::{Outcome, check_format, millis, now};
 
+/// The layout of this file's tables.
+const FORMAT: i64 = 1;
 const SUFFIX: &str = "-freshline";
 const ANSWERS_KEPT: Duration = Duration::from_secs(600);
 
@@ -33,7 +35,7 @@ pub(super) fn open(file: &File) -> Outcome<Connection> {
     }
     side.busy_timeout(BUSY)?;
     let format = side.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-    check_format(format)?;
+    check_format(format, FORMAT)?;
     if format == 0 {
         let tables = include_str!("side.sql");
         side.execute_batch(&format!("BEGIN IMMEDIATE; {tables} PRAGMA user_version = {FORMAT}; COMMIT"))?;

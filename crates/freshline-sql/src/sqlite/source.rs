@@ -20,8 +20,7 @@ use crate::tracker::Planned;
 #[async_trait]
 impl Source for Sqlite {
     fn identity(&self) -> String {
-        let path = &self.file.path;
-        format!("sqlite:{}", path.canonicalize().as_ref().unwrap_or(path).display())
+        self.file.identity()
     }
 
     fn spell(&self, tag: &Tag) -> Option<Tag> {

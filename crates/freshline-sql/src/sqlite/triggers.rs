@@ -2,22 +2,30 @@
 //!
 //! They run in the application's own SQLite, which may be old and may not trust the schema, so they call only
 //! core functions. They log raw values: tags are spelled when the log is read, by the code that spells keys.
+//! Every connection parses every trigger when it opens, so they are few and short.
+//!
+//! Updates and deletes are logged *before* the row changes. Afterwards would be too late: a foreign key's action
+//! or another trigger can raise `FAIL`, which keeps the change and skips the remaining triggers. An insert has to
+//! be logged afterwards, since its rowid is not known earlier.
 
 use std::collections::BTreeSet;
 
 use freshline_core::backend::Columns;
 
 use super::entry::Kind;
+use super::log_statement::{Expression, LogStatement, Row};
 use super::value::LOGGED_CHARS;
 use crate::catalog::{Column, Relation};
 use crate::name::{Dialect, literal, quote};
 use crate::spelling::Spelling;
 use crate::watch::Watch;
 
-/// How the name of the index that [`pin`] writes ends.
-pub(super) const PIN: &str = "_no_legacy_rename";
+/// How the name of the index that [`rename_guard`] writes ends.
+pub(super) const RENAME_GUARD: &str = "_no_legacy_rename";
+/// The names by which any statement may set the rowid.
+pub(super) const ROWID_NAMES: [&str; 3] = ["_rowid_", "rowid", "oid"];
 
-/// A trigger or a [`pin`], with its SQL as SQLite stores it.
+/// A trigger or a [`rename_guard`], with its SQL as SQLite stores it.
 #[derive(Debug, PartialEq)]
 pub(super) struct Trigger {
     pub(super) name: String,
@@ -25,19 +33,21 @@ pub(super) struct Trigger {
 }
 
 impl Trigger {
-    pub(super) fn kind(&self) -> &'static str {
-        if self.name.ends_with(PIN) { "index" } else { "trigger" }
+    pub(super) fn removal(&self) -> String {
+        let kind = if self.name.ends_with(RENAME_GUARD) { "INDEX" } else { "TRIGGER" };
+        format!("DROP {kind} IF EXISTS {};\n", quote(&self.name))
     }
 
-    pub(super) fn removal(&self) -> String {
-        format!("DROP {} IF EXISTS {};\n", self.kind().to_uppercase(), quote(&self.name))
+    /// The statements that put it in place of any other of its name.
+    pub(super) fn replacement(&self) -> String {
+        format!("{}{};\n", self.removal(), self.sql)
     }
 }
 
 /// All that decides which rows a REPLACE removes, and whether triggers run.
 #[derive(Default)]
 pub(super) struct Keys {
-    /// An application's trigger that runs first, and could stop Freshline's.
+    /// An application's AFTER INSERT trigger that runs first, and could stop Freshline's.
     pub(super) overtaker: Option<String>,
     /// A name for the rowid, if the table has one.
     pub(super) rowid: Option<String>,
@@ -61,44 +71,53 @@ pub(super) struct UniqueIndex {
 pub(super) fn triggers(relation: &Relation, keys: &Keys, watch: &Watch, width: usize) -> Vec<Trigger> {
     let columns = &relation.columns[..width.min(relation.columns.len())];
     let writer = Writer { relation, columns, keys, watch };
-    let data = Columns::DATA.bits().to_string();
-    let log = |old, new| writer.log(Kind::Row, &data, "NULL", old, new) + ";";
-    let (when, update) = writer.update();
-    let (when_keyed, displaced) = writer.displaced(true);
     // With the watch in its text, every change to a watch moves `schema_version`.
     let mark = super::digest(&serde_json::to_string(watch).unwrap_or_default());
-    let all = [
-        ("insert", "AFTER INSERT", String::new(), log(None, Some("new"))),
-        ("delete", "AFTER DELETE", String::new(), log(Some("old"), None)),
-        ("update", "AFTER UPDATE", when, update),
-        ("insert_over", "BEFORE INSERT", String::new(), writer.displaced(false).1),
-        ("update_over", "BEFORE UPDATE", when_keyed, displaced),
-    ];
-    let trigger = |(suffix, event, when, body): (_, _, String, String)| {
+    let trigger = |suffix: &str, event: &str, body: Vec<LogStatement>| {
         let (name, table) = (format!("freshline_{}_{suffix}", relation.name), quote(&relation.name));
-        let when = if when.is_empty() { when } else { format!("\nWHEN {when}") };
-        let sql = format!(
-            "CREATE TRIGGER {} {event} ON {table}{when}\nBEGIN /* {mark:x} */\n{body}\nEND",
-            quote(&name)
-        );
+        let body: String = body.iter().map(|statement| format!("  {statement};\n")).collect();
+        let sql =
+            format!("CREATE TRIGGER {} {event} ON {table} BEGIN /* {mark:x} */\n{body}END", quote(&name));
         Trigger { name, sql }
     };
-    all.into_iter().filter(|(.., body)| !body.is_empty()).map(trigger).chain(pin(relation, columns)).collect()
+    let mut update = vec![writer.update()];
+    update.extend(writer.displaced(Write::Update));
+    let mut all = vec![
+        trigger("insert", "AFTER INSERT", vec![writer.statement().new_row(writer.image(Row::New))]),
+        trigger("delete", "BEFORE DELETE", vec![writer.statement().old_row(writer.image(Row::Old))]),
+        trigger("update", &format!("BEFORE UPDATE{}", writer.update_of()), update),
+    ];
+    let displaced = writer.displaced(Write::Insert);
+    if !displaced.is_empty() {
+        all.push(trigger("insert_over", "BEFORE INSERT", displaced));
+    }
+    // Before the update, a generated column may have been computed from values that are not the final ones.
+    if writer.logs_generated() {
+        all.push(trigger("updated", "AFTER UPDATE", vec![writer.update()]));
+    }
+    all
 }
 
 /// An empty index that makes SQLite refuse a rename under `PRAGMA legacy_alter_table`. That would leave the old
 /// name in the triggers that look for displaced rows, and then every insert would fail.
-fn pin(relation: &Relation, columns: &[Column]) -> Option<Trigger> {
-    // An indexed column takes no incremental blob writes, so it is one that could not take them anyway.
-    let is_number = |column: &&Column| matches!(column.spelling, Spelling::Integer(_) | Spelling::Number);
-    let key = relation.primary_key.iter().chain(relation.unique.iter().flatten()).next();
-    let column = quote(key.or_else(|| columns.iter().find(is_number).map(|column| &column.name))?);
-    let (name, table) = (format!("freshline_{}{PIN}", relation.name), quote(&relation.name));
-    let sql = format!(
-        "CREATE INDEX {} ON {table} ({column} COLLATE BINARY)\nWHERE typeof({table}.{column})\n= ''",
-        quote(&name)
-    );
+///
+/// Logging does not need it, and some tools drop every index that they do not know, so it may be missing.
+pub(super) fn rename_guard(relation: &Relation, keys: &Keys) -> Option<Trigger> {
+    // An index on any other column would keep that column from being dropped.
+    let key = relation.primary_key.first();
+    let indexed = key.map_or("0".into(), |name| format!("{} COLLATE BINARY", quote(name)));
+    let column = quote(key.or(keys.rowid.as_ref())?);
+    let (name, table) = (format!("freshline_{}{RENAME_GUARD}", relation.name), quote(&relation.name));
+    let sql =
+        format!("CREATE INDEX {} ON {table} ({indexed})\nWHERE typeof({table}.{column})\n= ''", quote(&name));
     Some(Trigger { name, sql })
+}
+
+/// A write that can displace other rows.
+#[derive(Clone, Copy, PartialEq)]
+enum Write {
+    Insert,
+    Update,
 }
 
 struct Writer<'a> {
@@ -109,131 +128,184 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// The start of a statement that logs the rows called `old` and `new`. FROM and WHERE may follow.
-    fn log(&self, kind: Kind, mask: &str, version: &str, old: Option<&str>, new: Option<&str>) -> String {
-        let table = literal(&Dialect::Sqlite.spell(&self.relation.name));
-        let [old, new] = [old, new].map(|row| row.map_or("NULL".into(), |row| self.image(row)));
-        format!(
-            "  INSERT INTO freshline_log (kind, relation, mask, version, old_row, new_row)\n  \
-             SELECT {}, {table}, {mask}, {version},\n    {old},\n    {new}",
-            kind as u8
-        )
+    fn statement(&self) -> LogStatement {
+        LogStatement::new(&Dialect::Sqlite.spell(&self.relation.name))
+    }
+
+    /// One column of a row. Any but the primary key's may be dropped while the trigger stays.
+    fn value(&self, row: Row<'_>, name: &str) -> Expression {
+        let is_lasting = self.relation.primary_key.iter().chain(&self.keys.rowid).any(|key| key == name);
+        if is_lasting { Expression::lasting(row, name) } else { Expression::droppable(row, name) }
+    }
+
+    fn logged(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| self.watch.logs(column))
+    }
+
+    fn logs_generated(&self) -> bool {
+        self.logged().any(|column| self.keys.generated.contains(&column.name))
     }
 
     /// The text `'id',7,'slug','a'`, for the columns that tags and events need.
-    fn image(&self, row: &str) -> String {
+    fn image(&self, row: Row<'_>) -> Expression {
         let pair = |(index, name): (usize, &String)| {
             let label = literal(&format!("{}{},", if index == 0 { "" } else { "," }, literal(name)));
-            let value = format!("{row}.{}", quote(name));
-            let cut = format!("substr({value}, 1, {LOGGED_CHARS})");
-            format!(
-                "{label} || quote(CASE WHEN length({value}) > {LOGGED_CHARS} THEN {cut} ELSE {value} END)"
-            )
+            let spelling = self.relation.column(name).map(|column| column.spelling);
+            self.value(row, name).map(|value| match spelling {
+                _ if self.keys.rowid.as_ref() == Some(name) => format!("{label} || {value}"),
+                Some(Spelling::Integer(_)) => format!("{label} || quote({value})"),
+                _ => format!(
+                    "{label} || quote(CASE WHEN length({value}) > {LOGGED_CHARS} \
+                     THEN substr({value}, 1, {LOGGED_CHARS}) ELSE {value} END)"
+                ),
+            })
         };
-        let pairs: Vec<_> = self.watch.by.union(&self.watch.keys).enumerate().map(pair).collect();
-        join(&pairs, "||", "''")
+        Expression::join(self.watch.by.union(&self.watch.keys).enumerate().map(pair), "||", "''")
     }
 
-    /// The condition and the body of the AFTER UPDATE trigger.
-    fn update(&self) -> (String, String) {
-        let logged = || self.columns.iter().filter(|column| self.watch.logs(column));
-        let bit = |column: &Column| format!("({} << {})", changed(column), column.number % Columns::WIDTH);
-        let mut bits: Vec<_> = logged().map(bit).collect();
-        let when = if self.watch.every_column {
-            // A column that is added later counts as changed by every update.
-            let later = self.columns.len() as u32..Columns::WIDTH;
-            bits.push(later.fold(Columns::default(), |all, it| all | Columns::one(it)).bits().to_string());
-            String::new()
-        } else {
-            join(&logged().map(changed).collect::<Vec<_>>(), "OR", "0")
-        };
-        let version = self.watch.version.as_deref().map(quote).map_or("NULL".into(), |it| {
-            format!("CASE WHEN typeof(new.{it}) = 'integer' AND new.{it} > old.{it} THEN new.{it} END")
-        });
-        (when, self.log(Kind::Row, &join(&bits, "|", "0"), &version, Some("old"), Some("new")) + ";")
+    /// The `OF` clause, which spares the updates that set no column of interest.
+    fn update_of(&self) -> String {
+        let indexed = self.keys.indexes.iter().flat_map(|index| self.indexed(index));
+        let mut names: BTreeSet<&str> = indexed.chain(self.logged().map(|it| it.name.as_str())).collect();
+        // The columns of a UNIQUE constraint that has a generated one among them are not known.
+        let has_unknown = self.keys.indexes.iter().any(|index| self.indexed(index).is_empty());
+        if self.watch.every_column
+            || has_unknown
+            || names.iter().any(|name| self.keys.generated.contains(*name))
+        {
+            return String::new();
+        }
+        names.extend(self.keys.rowid.iter().flat_map(|name| ROWID_NAMES.into_iter().chain([name.as_str()])));
+        format!(" OF {}", names.into_iter().map(quote).collect::<Vec<_>>().join(", "))
     }
 
-    /// The condition and the body of a BEFORE trigger that logs the rows that REPLACE would remove, since no
-    /// delete trigger fires for them.
-    fn displaced(&self, is_update: bool) -> (String, String) {
-        let (keys, table) = (self.keys, quote(&self.relation.name));
-        let kind = if is_update { Kind::Row } else { Kind::Displaced };
-        let data = Columns::DATA.bits().to_string();
-        let rowid = keys.rowid.iter().map(|name| UniqueIndex {
+    /// The statement that logs an updated row, with a bit for each column that changed.
+    fn update(&self) -> LogStatement {
+        // SQLite computes a generated column for a BEFORE trigger only from the columns that the trigger names.
+        let is_all = self.logs_generated();
+        let compared = self.columns.iter().filter(|it| self.watch.logs(it) || (is_all && !it.is_virtual));
+        let bit = |column: &Column| {
+            self.changed(&column.name).map(|test| format!("({test} << {})", column.number % Columns::WIDTH))
+        };
+        // A column that is added later counts as changed by every update.
+        let later = (self.columns.len() as u32..Columns::WIDTH).filter(|_| self.watch.every_column);
+        let later = later.map(Columns::one).reduce(|all, one| all | one);
+        let bits = compared.map(bit).chain(later.map(|later| Expression::constant(later.bits())));
+        let mask = Expression::join(bits, "|", "0");
+        let mut statement = self.statement().old_row(self.image(Row::Old)).new_row(self.image(Row::New));
+        if let Some(name) = &self.watch.version {
+            statement =
+                statement.version(self.value(Row::Old, name).with(self.value(Row::New, name), |old, new| {
+                    format!("CASE WHEN typeof({new}) = 'integer' AND {new} > {old} THEN {new} END")
+                }));
+        }
+        if later.is_some() { statement.mask(mask) } else { statement.mask_unless_empty(mask) }
+    }
+
+    /// The statements that log the rows that REPLACE would remove, since no delete trigger fires for them.
+    fn displaced(&self, write: Write) -> Vec<LogStatement> {
+        let start =
+            || self.statement().kind(if write == Write::Update { Kind::Row } else { Kind::Displaced });
+        let rowid = self.keys.rowid.as_ref().map(|name| UniqueIndex {
             columns: Some(vec![(name.clone(), "BINARY".into())]),
             predicate: None,
             sql: String::new(),
         });
-        let rowid: Vec<_> = rowid.collect();
-        let identity = keys.rowid.as_ref().map_or(&self.relation.primary_key[..], std::slice::from_ref);
-        let differs = |name: &String| format!("{table}.{0} IS NOT old.{0} COLLATE BINARY", quote(name));
-        let is_other = join(&identity.iter().map(differs).collect::<Vec<_>>(), "OR", "1");
-        let (mut triggers, mut body) = (Vec::new(), Vec::new());
-        for index in rowid.iter().chain(&keys.indexes) {
-            let moved = if is_update { self.moved(index) } else { "1".into() };
-            let is_shadowed = ["old", "new"].iter().any(|row| self.relation.name.eq_ignore_ascii_case(row));
-            let mut unknown = vec!["1".to_owned()];
-            if let Some(columns) = index.columns.as_ref().filter(|_| !is_shadowed) {
-                let equal = |(name, by): &(String, String)| {
-                    format!("{table}.{0} = new.{0} COLLATE {1}", quote(name), quote(by))
-                };
-                let mut terms: Vec<_> = columns.iter().map(equal).collect();
-                terms.extend(index.predicate.iter().map(|predicate| format!("({predicate}\n)")));
-                terms.extend(is_update.then(|| [moved.clone(), is_other.clone()]).into_iter().flatten());
-                let log = self.log(kind, &data, "NULL", Some(&table), None);
-                body.push(format!("{log}\n  FROM {table} WHERE {};", terms.join(" AND ")));
-                let defaulted = columns.iter().filter(|(name, _)| keys.defaulted.contains(name));
-                unknown = defaulted.map(|(name, _)| format!("new.{} IS NULL", quote(name))).collect();
-            }
-            if !unknown.is_empty() {
-                let log = self.log(kind, &data, "NULL", None, None);
-                body.push(format!("{log}\n  WHERE {} AND {moved};", join(&unknown, "OR", "")));
-            }
-            triggers.push(moved);
+        // When one of `unknown` holds, the rows concerned cannot be named, and the whole table is logged.
+        let (mut statements, mut unknown) = (Vec::new(), Vec::new());
+        let mut defaulted = BTreeSet::new();
+        if write == Write::Update {
+            defaulted.extend(self.watch.by.union(&self.watch.keys));
         }
-        (join(&triggers, "OR", ""), body.join("\n"))
+        for index in rowid.iter().chain(&self.keys.indexes) {
+            match self.conflicting_row(index, write) {
+                Some(image) => statements.push(start().old_row_if_found(image)),
+                None if write == Write::Update => unknown.push(self.moved(index)),
+                None => unknown.push(Expression::constant(1)),
+            }
+            defaulted.extend(index.columns.iter().flatten().map(|(name, _)| name));
+        }
+        let defaulted = defaulted.into_iter().filter(|name| self.keys.defaulted.contains(*name));
+        unknown.extend(defaulted.map(|name| self.value(Row::New, name).map(|new| format!("{new} IS NULL"))));
+        if !unknown.is_empty() {
+            statements.push(start().only_if(Expression::join(unknown, "OR", "0")));
+        }
+        statements
     }
 
-    /// Whether an update may have changed the row's place in an index.
-    fn moved(&self, index: &UniqueIndex) -> String {
+    /// A subquery for the image of the other row that has the new row's place in an index, if it can be written.
+    fn conflicting_row(&self, index: &UniqueIndex, write: Write) -> Option<Expression> {
+        let table = &self.relation.name;
+        // A predicate may name its table, which must then keep its name. That must not hide `old` or `new`.
+        let alias = if index.predicate.is_some() { table.as_str() } else { "other" };
+        if ["old", "new"].iter().any(|row| alias.eq_ignore_ascii_case(row)) {
+            return None;
+        }
+        let other = Row::Stored(alias);
+        let equal = |(name, collation): &(String, String)| {
+            let is_declared = self.collation(name).eq_ignore_ascii_case(collation);
+            let collate = if is_declared { String::new() } else { format!(" COLLATE {}", quote(collation)) };
+            self.value(other, name).with(self.value(Row::New, name), |a, b| format!("{a} = {b}{collate}"))
+        };
+        let mut terms: Vec<_> = index.columns.as_ref()?.iter().map(equal).collect();
+        if let Some(predicate) = &index.predicate {
+            let read =
+                Expression::join(self.indexed(index).into_iter().map(|it| self.value(other, it)), "", "");
+            terms.push(read.map(|_| format!("({predicate}\n)")));
+        }
+        if write == Write::Update {
+            let identity =
+                self.keys.rowid.as_ref().map_or(&self.relation.primary_key[..], std::slice::from_ref);
+            terms.push(Expression::join(
+                identity.iter().map(|it| self.differs(other, Row::Old, it)),
+                "OR",
+                "1",
+            ));
+            // A row that a partial index leaves out displaces nothing by staying where it is.
+            terms.extend(index.predicate.is_some().then(|| self.moved(index)));
+        }
+        let from = format!("{} AS {}", quote(table), quote(alias));
+        Some(self.image(other).select(&from, Expression::join(terms, "AND", "1")))
+    }
+
+    /// The columns on which a row's place in an index may depend.
+    fn indexed<'a>(&'a self, index: &'a UniqueIndex) -> BTreeSet<&'a str> {
         let is_plain = index.columns.is_some() && index.predicate.is_none();
         let is_named = |column: &&Column| {
             column.name.contains(['"', '`', '\'']) || index.sql.contains(&column.name.to_ascii_lowercase())
         };
-        let named = self.relation.columns.iter().filter(is_named).filter(|_| !is_plain);
+        let named = self.relation.columns.iter().filter(|_| !is_plain).filter(is_named);
         let members = index.columns.iter().flatten().map(|(name, _)| name);
-        let names: BTreeSet<_> = members.chain(named.map(|column| &column.name)).collect();
+        members.chain(named.map(|column| &column.name)).map(String::as_str).collect()
+    }
+
+    /// Whether an update may have changed the row's place in an index.
+    fn moved(&self, index: &UniqueIndex) -> Expression {
+        let names = self.indexed(index);
         if names.iter().any(|name| self.keys.generated.contains(*name)) {
-            return "1".into();
+            return Expression::constant(1);
         }
-        let test = |name: &String| self.relation.column(name).map_or_else(|| differs(name), changed);
-        join(&names.into_iter().map(test).collect::<Vec<_>>(), "OR", "1")
+        Expression::join(names.into_iter().map(|name| self.changed(name)), "OR", "1")
     }
-}
 
-/// Whether an update changed the column at all, even to a value that compares as equal.
-fn changed(column: &Column) -> String {
-    let (differs, name) = (differs(&column.name), quote(&column.name));
-    match column.spelling {
-        Spelling::Untyped(_) | Spelling::Bytes | Spelling::Other => {
-            format!("({differs} OR typeof(old.{name}) <> typeof(new.{name}))")
+    /// Whether an update changed the column at all, even to a value that compares as equal.
+    fn changed(&self, name: &str) -> Expression {
+        let differs = self.differs(Row::Old, Row::New, name);
+        match self.relation.column(name).map(|column| column.spelling) {
+            Some(Spelling::Untyped(_) | Spelling::Bytes | Spelling::Other) => {
+                differs.map(|test| format!("({test} OR typeof(old.{0}) <> typeof(new.{0}))", quote(name)))
+            }
+            _ => differs,
         }
-        _ => differs,
     }
-}
 
-fn differs(column: &str) -> String {
-    format!("(old.{0} IS NOT new.{0} COLLATE BINARY)", quote(column))
-}
+    fn differs(&self, first: Row<'_>, second: Row<'_>, name: &str) -> Expression {
+        let collate =
+            if self.collation(name).eq_ignore_ascii_case("BINARY") { "" } else { " COLLATE BINARY" };
+        self.value(first, name).with(self.value(second, name), |a, b| format!("({a} IS NOT {b}{collate})"))
+    }
 
-/// Joins terms as a balanced tree, since SQLite limits an expression's depth.
-fn join(terms: &[String], operator: &str, empty: &str) -> String {
-    match terms {
-        [] => empty.into(),
-        _ if terms.len() <= 16 => format!("({})", terms.join(&format!(" {operator} "))),
-        _ => {
-            let (left, right) = terms.split_at(terms.len() / 2);
-            format!("({} {operator} {})", join(left, operator, empty), join(right, operator, empty))
-        }
+    fn collation(&self, name: &str) -> &str {
+        self.relation.column(name).map_or("BINARY", |column| &self.keys.collations[column.number as usize])
     }
 }

@@ -2,10 +2,11 @@ use std::time::Duration;
 
 use freshline_core::Error;
 use freshline_sql::{Computed, Settings, Setup, connect};
+use serde_json::json;
 
 use crate::{App, NOTES, notes_setup, query};
 
-const OWN_OBJECTS: &str = "SELECT count(*) FROM sqlite_schema WHERE name LIKE 'freshline%'";
+const OWN_OBJECTS: &str = "SELECT count(*) FROM sqlite_schema WHERE name LIKE '%freshline%'";
 
 #[tokio::test]
 async fn installing_says_what_it_did_and_then_has_nothing_to_do() {
@@ -51,7 +52,7 @@ async fn a_mistake_installs_nothing_and_names_the_nearest_name() {
 #[tokio::test]
 async fn an_installation_that_fails_midway_is_undone() {
     let app = App::new(NOTES);
-    app.run("CREATE TABLE freshline_subscribers (mine)");
+    app.run("CREATE TABLE _cf_freshline_subscribers (mine)");
     app.connect().await.install(&notes_setup()).await.unwrap_err();
     assert_eq!(app.number(OWN_OBJECTS), 1);
 }
@@ -106,7 +107,7 @@ async fn a_bad_file_is_refused_and_a_missing_one_is_not_created() {
     assert!(!missing.exists());
 
     app.install(&Setup::default()).await;
-    app.run("UPDATE freshline_meta SET format = 2");
+    app.run("UPDATE _cf_freshline_meta SET format = 3");
     assert!(connect(&app.settings()).await.unwrap_err().to_string().contains("upgrade"));
 }
 
@@ -135,4 +136,97 @@ async fn tables_are_listed_with_their_keys() {
         ["Title", "order", "a b"].map(|it| database.identifier(it)),
         ["Title", "\"order\"", "\"a b\""]
     );
+}
+
+#[tokio::test]
+async fn installing_keeps_and_lists_what_another_service_of_the_namespace_needs_until_it_is_pruned() {
+    let app = App::new(NOTES);
+    let database = app.install(&notes_setup()).await;
+    let second = Setup { queries: vec![query("SELECT name FROM accounts")], ..Setup::default() };
+    for _ in 0..2 {
+        let unused = database.install(&second).await.unwrap().unused;
+        assert_eq!(unused, ["the trigger of notes", "the subscriber \"search\""]);
+        assert!(database.check(&notes_setup()).await.unwrap().is_ok());
+    }
+    database.install_and_prune(&second).await.unwrap();
+    assert_eq!(app.number("SELECT count(*) FROM sqlite_schema WHERE name LIKE 'freshline_notes%'"), 0);
+    assert_eq!(app.number("SELECT count(*) FROM _cf_freshline_subscribers"), 0);
+    assert!(database.check(&second).await.unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn a_dump_of_the_schema_alone_takes_writes_and_can_be_installed_or_uninstalled() {
+    let original = App::new(NOTES);
+    original.install(&notes_setup()).await;
+    let sql = "SELECT group_concat(sql, ';' ORDER BY rowid) FROM sqlite_schema";
+    let dump: String = original.db.query_row(sql, [], |row| row.get(0)).unwrap();
+
+    let copy = App::new(&dump);
+    copy.run("INSERT INTO notes (id) VALUES (1)");
+    assert!(!copy.connect().await.check(&notes_setup()).await.unwrap().is_ok());
+    let database = copy.install(&notes_setup()).await;
+    assert!(database.check(&notes_setup()).await.unwrap().is_ok());
+    database.log().unwrap().poll(None, None).await.unwrap();
+
+    let copy = App::new(&dump);
+    copy.connect().await.uninstall("default").await.unwrap();
+    assert_eq!(copy.number(OWN_OBJECTS), 0);
+}
+
+#[tokio::test]
+async fn what_the_first_release_stored_opens_whole() {
+    for by_script in [false, true] {
+        let app = App::new(include_str!("format_1.sql"));
+        let database = app.connect().await;
+        let (log, outbox) = (database.log().unwrap(), database.outbox().unwrap());
+        assert!(log.poll(None, None).await.unwrap_err().to_string().contains("freshline install"));
+        if by_script {
+            app.run(&database.install_sql(&notes_setup()).await.unwrap());
+        } else {
+            database.install(&notes_setup()).await.unwrap();
+        }
+
+        let queries = vec![query("SELECT name FROM accounts WHERE id = $1")];
+        for setup in [notes_setup(), Setup { namespace: "other".into(), queries, ..Setup::default() }] {
+            let check = database.check(&setup).await.unwrap();
+            assert!(check.is_ok(), "{check:?}");
+        }
+        assert_eq!(database.install(&notes_setup()).await.unwrap().changes, [""; 0]);
+        assert_eq!(log.records(5).await.unwrap()[0].reason, "a bad import");
+        app.run("DELETE FROM notes WHERE id = 2; REPLACE INTO accounts VALUES (2, 'c'); UPDATE accounts SET id = 3 WHERE id = 2");
+        let batch = outbox.fetch(&crate::subscription(), None, 100).await.unwrap();
+        let keys: Vec<_> = batch.deliveries.iter().map(|it| &it.event.key).collect();
+        // The event for the whole table says that the triggers were replaced.
+        assert_eq!(json!(keys), json!([{"id": 2}, {"id": 1}, {}, {"id": 2}]));
+        database.uninstall("default").await.unwrap();
+        database.uninstall("other").await.unwrap();
+        assert_eq!(app.number(OWN_OBJECTS), 0);
+    }
+}
+
+#[tokio::test]
+async fn check_gives_the_exclusion_for_a_tool_that_drops_unknown_tables() {
+    for (table, exclusion) in [("alembic_version", "include_name="), ("_prisma_migrations", "externalTables")]
+    {
+        let app = App::new(&format!("{NOTES} CREATE TABLE {table} (id)"));
+        let check = app.install(&notes_setup()).await.check(&notes_setup()).await.unwrap();
+        assert!(check.is_ok() && check.warnings.concat().contains(exclusion), "{check:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_copy_at_the_same_path_is_another_source_and_a_link_is_the_same() {
+    let app = App::new(NOTES);
+    let identity = async |path: &std::path::Path| {
+        connect(&Settings::new(format!("sqlite:{}", path.display()))).await.unwrap().source().identity()
+    };
+    let (original, copy, link) =
+        (identity(&app.path).await, app.path.with_extension("copy"), app.path.with_extension("link"));
+    app.run("DELETE FROM notes");
+    std::os::unix::fs::symlink(&app.path, &link).unwrap();
+    assert_eq!(identity(&link).await, original);
+
+    std::fs::copy(&app.path, &copy).unwrap();
+    std::fs::rename(&copy, &app.path).unwrap();
+    assert_ne!(identity(&app.path).await, original);
 }

@@ -82,9 +82,9 @@ async fn a_transaction_too_large_to_track_gives_its_whole_table_and_spares_other
 async fn rows_deleted_from_the_log_by_hand_set_a_floor() {
     let app = App::new(NOTES);
     let log = app.install(&notes_setup()).await.log().unwrap();
-    for damage in ["WHERE id = (SELECT max(id) - 1 FROM freshline_log)", "", ""] {
+    for damage in ["WHERE id = (SELECT max(id) - 1 FROM _cf_freshline_log)", "", ""] {
         let from = log.position().await.unwrap();
-        app.run(&format!("UPDATE notes SET title = random(); DELETE FROM freshline_log {damage}"));
+        app.run(&format!("UPDATE notes SET title = random(); DELETE FROM _cf_freshline_log {damage}"));
         let poll = log.poll(Some(&from), None).await.unwrap();
         assert!(poll.floor.is_some() && poll.position.horizon > from.horizon);
     }

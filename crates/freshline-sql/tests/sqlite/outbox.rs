@@ -130,14 +130,14 @@ async fn pruning_waits_a_day_for_a_subscriber_and_then_tells_it_that_anything_ch
     for (hours, expected) in [(23, json!([[{"id": 1}, null], [{"id": 2}, null]])), (25, json!([[{}, null]]))]
     {
         relay.app.run(&format!(
-            "UPDATE notes SET title = random(); UPDATE freshline_log SET at = at - {hours} * 3600000"
+            "UPDATE notes SET title = random(); UPDATE _cf_freshline_log SET at = at - {hours} * 3600000"
         ));
         relay.app.prune_everything().await;
         assert_eq!(relay.after("").await, expected);
     }
     relay.after("UPDATE notes SET title = 'read'").await;
     relay.app.prune_everything().await;
-    assert_eq!(relay.app.number("SELECT count(*) FROM freshline_log"), 1);
+    assert_eq!(relay.app.number("SELECT count(*) FROM _cf_freshline_log"), 1);
     assert_eq!(relay.after("").await, json!([]));
 }
 
@@ -152,6 +152,6 @@ async fn a_trigger_that_was_off_or_an_emptied_log_is_never_silence() {
     relay.database.install(&relay.setup).await.unwrap();
     assert_eq!(relay.after("").await[0], whole);
 
-    assert_eq!(relay.after("DELETE FROM notes; DELETE FROM freshline_log").await[0], whole);
+    assert_eq!(relay.after("DELETE FROM notes; DELETE FROM _cf_freshline_log").await[0], whole);
     assert_ne!(relay.after("INSERT INTO notes (id) VALUES (1)").await, json!([]));
 }

@@ -2,9 +2,8 @@ use crate::{App, NOTES, notes_setup};
 
 const HOUR: i64 = 3_600_000;
 
-/// Leaves the file as release 0.1.0 installed it.
 fn drop_pruning_trigger(app: &App) {
-    let sql = "SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = 'freshline_log'";
+    let sql = "SELECT name FROM sqlite_schema WHERE name GLOB 'freshline_log_prune_*'";
     let name: String = app.db.query_row(sql, [], |row| row.get(0)).unwrap();
     app.run(&format!("DROP TRIGGER {name}"));
 }
@@ -25,23 +24,23 @@ async fn with_no_subscriber_the_applications_own_writes_prune_and_nobody_else_ta
     let database = app.install(&setup).await;
     let log = database.log().unwrap();
     insert(&app, 5000);
-    app.run(&format!("UPDATE freshline_log SET at = at - 30 * {HOUR}; BEGIN IMMEDIATE"));
+    app.run(&format!("UPDATE _cf_freshline_log SET at = at - 30 * {HOUR}; BEGIN IMMEDIATE"));
     log.prune().await.unwrap();
     app.run("COMMIT");
 
     let from = log.position().await.unwrap();
     insert(&app, 2000);
-    assert_eq!(app.number("SELECT count(*) FROM freshline_log"), 2001);
+    assert_eq!(app.number("SELECT count(*) FROM _cf_freshline_log"), 2001);
     assert_eq!(log.poll(Some(&from), None).await.unwrap().floor, None);
 
     // Another namespace's subscriber holds the trigger back, and leaves it in place.
     database.install(&freshline_sql::Setup { namespace: "other".into(), ..notes_setup() }).await.unwrap();
-    app.run(&format!("UPDATE freshline_log SET at = at - 2 * {HOUR}"));
+    app.run(&format!("UPDATE _cf_freshline_log SET at = at - 2 * {HOUR}"));
     insert(&app, 1000);
-    assert_eq!(app.number("SELECT count(*) FROM freshline_log"), 3001);
+    assert_eq!(app.number("SELECT count(*) FROM _cf_freshline_log"), 3001);
     database.uninstall("other").await.unwrap();
     insert(&app, 1000);
-    assert_eq!(app.number("SELECT count(*) FROM freshline_log"), 2001);
+    assert_eq!(app.number("SELECT count(*) FROM _cf_freshline_log"), 2001);
 }
 
 #[tokio::test]
@@ -59,13 +58,13 @@ async fn without_the_trigger_the_write_lock_is_taken_only_for_many_rows_in_a_lul
         let log = app.install(&setup).await.log().unwrap();
         drop_pruning_trigger(&app);
         insert(&app, rows);
-        app.run(&format!("UPDATE freshline_log SET at = at - {age}"));
+        app.run(&format!("UPDATE _cf_freshline_log SET at = at - {age}"));
         if is_busy {
             // Dated ahead, so that it is recent however slowly the test runs.
-            app.run(&format!("UPDATE freshline_log SET at = at + {age} + {HOUR} WHERE id > {rows}"));
+            app.run(&format!("UPDATE _cf_freshline_log SET at = at + {age} + {HOUR} WHERE id > {rows}"));
         }
         log.prune().await.unwrap();
-        let left = app.number("SELECT count(*) FROM freshline_log");
+        let left = app.number("SELECT count(*) FROM _cf_freshline_log");
         assert!(if is_pruned { left <= 2 } else { left == rows + 1 }, "{rows} {age} {is_busy}: {left}");
     }
 }
@@ -77,11 +76,10 @@ async fn pruning_waits_for_a_subscriber_for_ten_million_rows() {
         app.install(&notes_setup()).await;
         // The subscriber is at row 1. Rows are counted by their ids, so the rest need not exist.
         app.run(&format!(
-            "UPDATE notes SET title = 'x'; UPDATE sqlite_sequence SET seq = {behind} WHERE name = 'freshline_log';
-             DELETE FROM notes WHERE id = 1"
+            "UPDATE notes SET title = 'x'; INSERT INTO _cf_freshline_log (id, relation) VALUES ({behind} + 1, 'notes')"
         ));
         app.prune_everything().await;
-        assert_eq!(app.number("SELECT min(id) FROM freshline_log"), oldest);
+        assert_eq!(app.number("SELECT min(id) FROM _cf_freshline_log"), oldest);
     }
 }
 
@@ -90,7 +88,17 @@ async fn rows_from_a_clock_that_ran_far_ahead_do_not_stop_the_pruning_trigger() 
     let app = App::new(NOTES);
     app.install(&freshline_sql::Setup { subscriptions: Vec::new(), ..notes_setup() }).await;
     insert(&app, 1000);
-    app.run(&format!("UPDATE freshline_log SET at = at + 48 * {HOUR}"));
+    app.run(&format!("UPDATE _cf_freshline_log SET at = at + 48 * {HOUR}"));
     insert(&app, 1000);
-    assert_eq!(app.number("SELECT count(*) FROM freshline_log"), 1001);
+    assert_eq!(app.number("SELECT count(*) FROM _cf_freshline_log"), 1001);
+}
+
+#[tokio::test]
+async fn with_no_node_running_a_subscriber_holds_the_log_back_for_only_a_day() {
+    let app = App::new(NOTES);
+    app.install(&notes_setup()).await;
+    insert(&app, 1000);
+    app.run(&format!("UPDATE _cf_freshline_log SET at = at - 26 * {HOUR}"));
+    insert(&app, 1000);
+    assert_eq!(app.number("SELECT count(*) FROM _cf_freshline_log"), 1001);
 }

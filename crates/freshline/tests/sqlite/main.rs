@@ -9,6 +9,7 @@ mod replace;
 mod scope;
 #[path = "../setup/mod.rs"]
 mod setup;
+mod stopped_writes;
 mod versions;
 
 use std::path::PathBuf;

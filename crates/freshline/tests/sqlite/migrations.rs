@@ -74,13 +74,81 @@ async fn replacing_a_view_voids_its_entries_and_follows_its_new_tables() {
 }
 
 #[tokio::test]
-async fn a_migration_is_refused_or_leaves_writes_working() {
+async fn any_column_can_be_dropped_and_writes_go_on() {
+    let schema =
+        "CREATE TABLE t (k INTEGER, owner INTEGER, slug TEXT, live, version INTEGER, body, rest TEXT);
+                  CREATE UNIQUE INDEX i ON t (slug) WHERE live AND t.owner > 0;
+                  INSERT INTO t VALUES (1, 1, 'a', 1, 1, 'x', 'Old')";
+    let caches = [
+        "all = { ttl = '1h', version_column = 'version', query = 'SELECT * FROM t WHERE slug = $1' }",
+        "owned = { ttl = '1h', rows = 'many', query = 'SELECT body FROM t WHERE owner = $1' }",
+        "rest = { ttl = '1h', query = 'SELECT rest FROM t WHERE k = $1' }",
+    ];
+    let app = App::start(schema, &caches).await;
+    app.warm("rest", "1").await;
+    app.run("DROP INDEX i");
+    for column in ["body", "version", "live", "slug", "owner"] {
+        app.run(&format!(
+            "ALTER TABLE t DROP COLUMN {column}; REPLACE INTO t (k) VALUES (2); DELETE FROM t WHERE k = 2;
+             UPDATE t SET rest = '{column}'"
+        ));
+        assert_eq!(app.values("rest", "1").await, column);
+    }
+}
+
+#[tokio::test]
+async fn renames_leave_writes_working() {
     let app = App::start(NOTES, &[NOTE]).await;
-    assert!(!app.file.try_run("ALTER TABLE notes DROP COLUMN title").status.success());
     app.run("ALTER TABLE notes RENAME COLUMN title TO heading; ALTER TABLE notes RENAME TO memos");
+    app.run("ALTER TABLE memos DROP COLUMN version");
     app.run(
         "REPLACE INTO memos (id, slug) VALUES (5, 'one'); UPDATE memos SET heading = 'x'; DELETE FROM memos",
     );
+}
+
+#[tokio::test]
+async fn a_tool_that_drops_unknown_indexes_leaves_caching_on() {
+    let app = App::start(NOTES, &[NOTE]).await;
+    app.run("DROP INDEX freshline_notes_no_legacy_rename");
+    app.warm("note", "1").await;
+    assert_eq!(app.node.report().alarms, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_node_puts_back_the_tables_that_a_tool_drops() {
+    let tables = ["log", "meta", "namespaces", "records", "subscribers", "watches"];
+    let each = tables.map(|table| format!("DROP TABLE _cf_freshline_{table};"));
+    let app = App::start(NOTES, &[NOTE]).await;
+    for (round, migration) in each.iter().chain([&each.concat()]).enumerate() {
+        app.warm("note", "1").await;
+        app.run(migration);
+        app.warm("note", "1").await;
+        app.run(&format!("UPDATE notes SET title = '{round}'"));
+        assert_eq!(app.read("note", "1").await, format!("stale-rebuilt {round} 1"), "{migration}");
+        assert_eq!(app.node.admin().install().await.unwrap().changes, [""; 0]);
+    }
+    app.node.admin().uninstall().await.unwrap();
+    app.node.settle().await.ok();
+    app.try_read("note", "1").await.ok();
+    assert_eq!(
+        app.file.try_run("SELECT count(*) FROM sqlite_schema WHERE name LIKE '%freshline%'").stdout,
+        b"0\n"
+    );
+}
+
+#[tokio::test]
+async fn a_test_suite_may_empty_every_table() {
+    let app = App::start(NOTES, &[NOTE]).await;
+    let listing = "SELECT 'DELETE FROM ' || name || ';' FROM sqlite_schema WHERE type = 'table'";
+    let wipe = String::from_utf8(app.file.try_run(listing).stdout).unwrap();
+    for title in ["A", "B", "C"] {
+        app.run(&format!("{wipe} INSERT INTO notes (id, title) VALUES (1, '{title}')"));
+        app.warm("note", "1").await;
+        assert_eq!(app.read("note", "1").await, format!("hit-current {title} 1"));
+    }
+    app.run(&wipe);
+    assert_eq!(app.values("note", "1").await, "");
+    assert_eq!(app.node.admin().install().await.unwrap().changes, [""; 0]);
 }
 
 #[tokio::test]
@@ -109,20 +177,21 @@ async fn a_legacy_rename_that_would_break_inserts_is_refused() {
 }
 
 #[tokio::test]
-async fn a_trigger_of_the_applications_that_stops_later_ones_hides_no_change() {
+async fn a_newer_trigger_that_stops_later_ones_hides_no_insert() {
     for raise in ["IGNORE", "FAIL, 'no'"] {
         let app = App::start(NOTES, &[NOTE]).await;
-        app.run(&format!("CREATE TRIGGER stop AFTER UPDATE ON notes BEGIN SELECT RAISE({raise}); END"));
-        for title in ["A", "B"] {
-            app.file.try_run(&format!("UPDATE notes SET title = '{title}' WHERE id = 1"));
-            assert_eq!(app.values("note", "1").await, format!("{title} 1"));
+        app.run(&format!("CREATE TRIGGER stop AFTER INSERT ON notes BEGIN SELECT RAISE({raise}); END"));
+        for id in ["3", "4"] {
+            assert_eq!(app.values("note", id).await, "");
+            app.file.try_run(&format!("INSERT INTO notes (id, title) VALUES ({id}, 'New')"));
+            assert_eq!(app.values("note", id).await, "New 1");
         }
         assert!(app.node.report().alarms[0].contains("trigger stop"));
 
         app.node.admin().install().await.unwrap();
         app.run("VACUUM");
-        app.warm("note", "1").await;
-        app.file.try_run("UPDATE notes SET title = 'C' WHERE id = 1");
-        assert_eq!(app.read("note", "1").await, "stale-rebuilt C 1");
+        app.warm("note", "5").await;
+        app.file.try_run("INSERT INTO notes (id, title) VALUES (5, 'New')");
+        assert_eq!(app.read("note", "5").await, "stale-rebuilt New 1");
     }
 }

@@ -59,7 +59,7 @@ async fn a_high_version_hides_no_other_change() {
 async fn a_row_made_anew_is_served_and_cached_whatever_its_old_version() {
     let app = App::start(NOTES, &[NOTE]).await;
     for (life, (version, also)) in
-        [(9, ""), (1, ""), (1, "DELETE FROM freshline_log;")].into_iter().enumerate()
+        [(9, ""), (1, ""), (1, "DELETE FROM _cf_freshline_log;")].into_iter().enumerate()
     {
         app.run(&format!("UPDATE notes SET version = {version}"));
         app.warm("note", "1").await;

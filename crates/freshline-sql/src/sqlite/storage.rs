@@ -1,0 +1,158 @@
+//! Freshline's own tables in the application's file: which are there, and how they are made and kept.
+//!
+//! SQLite has no schemas to hide them in. Their names begin with `_cf_` because Drizzle Kit leaves such tables
+//! alone. The only prefix that Alembic skips is `sqlite_`, which will not do: `.dump` omits those tables but not
+//! the triggers that write to them, so every write to a restored backup would fail.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use freshline_core::Error;
+use rusqlite::{Connection, OptionalExtension};
+
+use super::catalog::rows;
+use super::entry::Kind;
+use super::triggers::Trigger;
+use super::{FORMAT, Outcome, check_format};
+
+const PREFIX: &str = "_cf_freshline_";
+/// The prefix in format 1, whose tables had the same columns.
+const FORMAT_1_PREFIX: &str = "freshline_";
+
+/// One of Freshline's tables.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Table {
+    Log,
+    Meta,
+    Namespaces,
+    Records,
+    Subscribers,
+    Watches,
+}
+
+impl Table {
+    pub(super) const ALL: [Self; 6] =
+        [Self::Log, Self::Meta, Self::Namespaces, Self::Records, Self::Subscribers, Self::Watches];
+    /// The tables that say what is installed.
+    pub(super) const DEFINITIONS: [Self; 4] =
+        [Self::Meta, Self::Namespaces, Self::Subscribers, Self::Watches];
+
+    fn suffix(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub(super) fn name(self) -> String {
+        format!("{PREFIX}{}", self.suffix())
+    }
+
+    fn format_1_name(self) -> String {
+        format!("{FORMAT_1_PREFIX}{}", self.suffix())
+    }
+
+    /// The trigger that keeps rows when a test suite deletes from every table. Of the log it keeps only the newest,
+    /// so that ids never start again and a node can tell that rows are gone.
+    fn keeper(self) -> Trigger {
+        let (name, table) = (format!("freshline_keep_{}", self.suffix()), self.name());
+        let when = if self == Self::Log {
+            format!("WHEN old.id = (SELECT max(id) FROM {table})\n")
+        } else {
+            String::new()
+        };
+        let sql =
+            format!("CREATE TRIGGER {name} BEFORE DELETE ON {table}\n{when}BEGIN SELECT RAISE(IGNORE); END");
+        Trigger { name, sql }
+    }
+
+    /// The statements that delete the rows of a [definition](Self::DEFINITIONS) which meet `condition`.
+    pub(super) fn deletion(self, condition: &str) -> String {
+        let keeper = self.keeper();
+        format!("{}DELETE FROM {} WHERE {condition};\n{};\n", keeper.removal(), self.name(), keeper.sql)
+    }
+}
+
+/// Which of Freshline's tables a file has.
+pub(super) struct Storage {
+    present: BTreeSet<Table>,
+    has_format_1: bool,
+}
+
+impl Storage {
+    pub(super) fn read(db: &Connection) -> Outcome<Self> {
+        let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB '*freshline_*'";
+        let names: Vec<String> = rows(db, sql, [], |row| row.get(0))?;
+        Ok(Self {
+            present: Table::ALL.into_iter().filter(|table| names.contains(&table.name())).collect(),
+            has_format_1: Table::ALL.iter().all(|table| names.contains(&table.format_1_name())),
+        })
+    }
+
+    pub(super) fn has(&self, table: Table) -> bool {
+        self.present.contains(&table)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.present.is_empty() && !self.has_format_1
+    }
+
+    /// The name under which a table can be read before `install` has upgraded it, if it is there at all.
+    pub(super) fn readable(&self, table: Table) -> Option<String> {
+        if self.has(table) { Some(table.name()) } else { self.has_format_1.then(|| table.format_1_name()) }
+    }
+
+    pub(super) fn owns(&self, name: &str) -> bool {
+        let is_format_1 = || Table::ALL.iter().any(|table| table.format_1_name() == name);
+        name.starts_with(PREFIX) || (self.has_format_1 && name.starts_with(FORMAT_1_PREFIX) && is_format_1())
+    }
+
+    /// The stored lease, unless a table or its contents are missing, as after a dump of the schema alone.
+    pub(super) fn lease(&self, db: &Connection) -> Outcome<Option<Duration>> {
+        let Some(meta) = self.readable(Table::Meta) else { return Ok(None) };
+        let row = db.query_row(&format!("SELECT format, lease_ms FROM {meta}"), [], |row| row.try_into());
+        let Some((format, lease)): Option<(i64, u32)> = row.optional()? else { return Ok(None) };
+        check_format(format, FORMAT)?;
+        Ok(Some(Duration::from_millis(lease.into())))
+    }
+
+    /// Whether nodes can follow the log: every table is there, in today's format, and the log has a row.
+    pub(super) fn is_whole(&self, db: &Connection) -> Outcome<bool> {
+        let sql = "SELECT 1 FROM _cf_freshline_meta, _cf_freshline_log";
+        Ok(self.present.len() == Table::ALL.len() && db.prepare_cached(sql)?.exists([])?)
+    }
+
+    /// The statements that copy format 1's rows to today's tables and drop its own, if the file has them.
+    pub(super) fn upgrade(&self) -> Option<String> {
+        let removal = Table::ALL.map(|table| format!("DROP TABLE {};\n", table.format_1_name())).concat();
+        self.has_format_1.then(|| format!("{}{}{removal}", tables(), include_str!("upgrade.sql")))
+    }
+}
+
+/// The statements that create whatever is missing of the tables, and begin the log.
+pub(super) fn creation(lease_ms: i64) -> String {
+    format!(
+        "{}INSERT OR IGNORE INTO _cf_freshline_meta VALUES (1, {FORMAT}, random(), {lease_ms});\n\
+         INSERT INTO _cf_freshline_log (kind, relation, mask) VALUES ({}, '', 0);\n",
+        tables(),
+        Kind::Start as u8
+    )
+}
+
+pub(super) fn removal() -> String {
+    Table::ALL.map(|table| format!("DROP TABLE IF EXISTS {};\n", table.name())).concat()
+}
+
+/// The triggers that [keep](Table::keeper) the tables' rows.
+pub(super) fn keepers() -> impl Iterator<Item = Trigger> {
+    Table::DEFINITIONS.into_iter().chain([Table::Log]).map(Table::keeper)
+}
+
+pub(super) fn not_installed() -> Error {
+    Error::Config(
+        "the change log is not installed, or is of an earlier release: run `freshline install`".into(),
+    )
+}
+
+fn tables() -> String {
+    let schema = include_str!("schema.sql")
+        .replace("{all_columns}", &freshline_core::backend::Columns::DATA.bits().to_string());
+    keepers().fold(schema, |sql, keeper| sql + &keeper.replacement())
+}
