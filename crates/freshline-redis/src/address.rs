@@ -1,17 +1,18 @@
 //! Redis URLs. No error here quotes the URL, since a mistyped password may be anywhere in it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use freshline_core::{Error, Result};
+use freshline_tls::{Identity, Verify};
 use percent_encoding::percent_decode_str;
+use redis::cluster::ClusterClientBuilder;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisResult,
-    TlsCertificates,
+    ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisResult, TlsCertificates,
 };
 use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use tokio_rustls::TlsConnector;
 use url::Url;
 
 pub(crate) type Host = (String, u16);
@@ -22,7 +23,13 @@ pub(crate) struct Address {
     /// The server, the Sentinels, or some nodes of the cluster.
     pub(crate) hosts: Vec<Host>,
     pub(crate) login: RedisConnectionInfo,
-    pub(crate) tls: Option<TlsCertificates>,
+    pub(crate) tls: Option<Tls>,
+}
+
+pub(crate) struct Tls {
+    pub(crate) connector: TlsConnector,
+    /// For the client of a cluster, which opens its own connections.
+    files: TlsCertificates,
 }
 
 pub(crate) enum Topology {
@@ -92,7 +99,7 @@ impl Address {
             topology,
             hosts: hosts.split(',').map(|text| host(text, port)).collect::<Result<_>>()?,
             login: login(Some(decode(username)?), Some(decode(password)?)).set_db(database.into()),
-            tls: secure.then(|| options.certificates()).transpose()?,
+            tls: secure.then(|| options.tls()).transpose()?,
         };
         if !options.0.is_empty() {
             return Err(malformed(
@@ -103,20 +110,22 @@ impl Address {
         Ok(address)
     }
 
-    /// A client for one server of the deployment.
-    pub(crate) fn client(&self, (host, port): Host, login: &RedisConnectionInfo) -> RedisResult<Client> {
+    /// A client for the cluster that has this node.
+    pub(crate) fn cluster(&self, (host, port): Host) -> RedisResult<ClusterClientBuilder> {
         let target = match self.tls {
             Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
             None => ConnectionAddr::Tcp(host, port),
         };
-        let info = target.into_connection_info()?.set_redis_settings(login.clone()).set_tcp_settings(tcp());
-        let Some(certificates) = &self.tls else { return Client::open(info) };
+        let node = target.into_connection_info()?.set_redis_settings(self.login.clone());
+        let builder =
+            ClusterClientBuilder::new([node]).tcp_settings(TcpSettings::default().set_nodelay(true));
+        let Some(tls) = &self.tls else { return Ok(builder) };
         // The client panics if the application links two providers and has chosen neither.
         if CryptoProvider::get_default().is_none() {
             #[allow(deprecated, reason = "ring is the provider that this workspace links")]
             let _ = ring::default_provider().install_default();
         }
-        Client::build_with_tls(info, certificates.clone())
+        Ok(builder.certs(tls.files.clone()))
     }
 
     /// A channel's name. Channels are shared by all of a server's databases, so it has the number.
@@ -130,10 +139,6 @@ impl fmt::Display for Address {
         let hosts: Vec<_> = self.hosts.iter().map(|(host, port)| format!("{host}:{port}")).collect();
         write!(f, "Redis at {}", hosts.join(","))
     }
-}
-
-pub(crate) fn tcp() -> TcpSettings {
-    TcpSettings::default().set_nodelay(true)
 }
 
 fn decode(text: &str) -> Result<String> {
@@ -183,17 +188,23 @@ impl Options {
         self.take(name).map(read).transpose()
     }
 
-    fn certificates(&mut self) -> Result<TlsCertificates> {
+    fn tls(&mut self) -> Result<Tls> {
         let root_cert = self.file("ca")?;
-        if root_cert.as_ref().is_some_and(|pem| CertificateDer::from_pem_slice(pem).is_err()) {
-            return Err(malformed("has a ca file with no certificate in it: name a PEM file"));
-        }
         let client_tls = match (self.file("cert")?, self.file("key")?) {
             (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig { client_cert, client_key }),
             (None, None) => None,
             _ => return Err(malformed("has only one of cert and key: a client certificate needs both")),
         };
-        Ok(TlsCertificates { client_tls, root_cert })
+        let options = freshline_tls::Options {
+            verify: Verify::IssuerAndNameUnlessTrusted,
+            trusted: root_cert.as_deref(),
+            identity: client_tls.as_ref().map(|it| Identity { chain: &it.client_cert, key: &it.client_key }),
+            versions: rustls::DEFAULT_VERSIONS,
+        };
+        let config = options
+            .client_config()
+            .map_err(|cause| malformed(format_args!("has a ca, cert or key that will not do: {cause}")))?;
+        Ok(Tls { connector: Arc::new(config).into(), files: TlsCertificates { client_tls, root_cert } })
     }
 }
 

@@ -6,50 +6,47 @@ use std::time::Duration;
 use freshline_core::{Error, Result};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, ErrorKind, RedisConnectionInfo, RedisError, Value, cmd};
+use redis::{ErrorKind, RedisConnectionInfo, RedisError, Value, cmd};
 use tokio::time::{sleep, timeout};
 
 use crate::address::{Address, Host, Topology};
+use crate::connection::Connection;
+use crate::sentinel::{Sentinels, Witnesses};
 
 /// How long a connection may take to open, or to answer a heartbeat.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 /// How often a connection is checked.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
-/// The head start of each host over the next. Nodes then ask the same Sentinel while it answers.
+/// The head start of each host over the next.
 const HEAD_START: Duration = Duration::from_millis(250);
 const OLDEST_VERSION: u32 = 7;
 
 /// The primary, or any node of a cluster.
 pub(crate) struct Server {
-    pub(crate) client: Client,
-    pub(crate) connection: MultiplexedConnection,
+    pub(crate) host: Host,
+    pub(crate) connection: Connection,
     pub(crate) lookout: Option<Lookout>,
 }
 
-/// The Sentinel that named a primary.
+/// The Sentinels that named a primary.
 pub(crate) struct Lookout {
-    connection: MultiplexedConnection,
-    service: String,
+    sentinels: Sentinels,
     primary: Host,
 }
 
 impl Lookout {
-    /// Fails unless the Sentinel still names that primary. A deposed one takes writes for some seconds more.
+    /// Fails unless they still name that primary. A deposed one takes writes for some seconds more.
     pub(crate) async fn confirm(&self) -> Result<()> {
-        if primary(&self.connection, &self.service).await? != self.primary {
+        if self.sentinels.primary().await? != self.primary {
             return Err(Error::Unavailable("Sentinel has named another primary".into()));
         }
         Ok(())
     }
-}
 
-async fn primary(sentinel: &MultiplexedConnection, service: &str) -> Result<Host> {
-    let mut ask = cmd("SENTINEL");
-    ask.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-    let named: Option<Host> = ask.query_async(&mut sentinel.clone()).await.map_err(explain)?;
-    named
-        .ok_or_else(|| Error::Config(format!("Sentinel watches no {service:?}: correct the name in the URL")))
+    /// The same for each heartbeat. It also fails if their word is no longer enough.
+    pub(crate) async fn review(&self) -> Result<()> {
+        tokio::try_join!(self.confirm(), self.sentinels.check_total()).map(drop)
+    }
 }
 
 /// Puts [`PATIENCE`] on a step that no caller has a deadline for.
@@ -59,7 +56,10 @@ pub(crate) async fn patiently<T>(step: impl Future<Output = Result<T>>) -> Resul
 }
 
 /// Connects through the first of the URL's hosts that works.
-pub(crate) async fn dial(address: &Address) -> Result<Server> {
+pub(crate) async fn dial(address: &Address, witnesses: Witnesses) -> Result<Server> {
+    if let (Topology::Sentinel { service, login }, Witnesses::Majority) = (&address.topology, witnesses) {
+        return patiently(follow(address, Sentinels::majority(address, service, login).await?)).await;
+    }
     let mut attempts = FuturesUnordered::new();
     for (place, host) in (0..).zip(&address.hosts) {
         attempts.push(async move {
@@ -67,41 +67,49 @@ pub(crate) async fn dial(address: &Address) -> Result<Server> {
             patiently(through(address, host.clone())).await
         });
     }
-    let mut failure = Error::Unavailable("no host answered".into());
+    let mut failure = None;
     while let Some(attempt) = attempts.next().await {
         match attempt {
             Ok(server) => return Ok(server),
-            Err(_) if matches!(failure, Error::Config(_)) => {}
-            Err(error) => failure = error,
+            Err(error) => failure = Some(worse(failure, error)),
         }
     }
-    Err(failure)
+    Err(failure.unwrap_or_else(|| Error::Unavailable("no host answered".into())))
+}
+
+/// Of two hosts' errors, the one to report. A mistake in the configuration says more than an absence.
+pub(crate) fn worse(earlier: Option<Error>, later: Error) -> Error {
+    earlier.filter(|error| matches!(error, Error::Config(_))).unwrap_or(later)
 }
 
 async fn through(address: &Address, host: Host) -> Result<Server> {
-    match &address.topology {
-        Topology::Standalone => greet(address, host, &address.login, "standalone").await,
-        Topology::Cluster => greet(address, host, &address.login, "cluster").await,
+    let mode = match &address.topology {
+        Topology::Standalone => "standalone",
+        Topology::Cluster => "cluster",
         Topology::Sentinel { service, login } => {
-            let sentinel = greet(address, host, login, "sentinel").await;
-            let connection = sentinel.map_err(|error| error.at("Sentinel"))?.connection;
-            let primary = primary(&connection, service).await?;
-            let server = greet(address, primary.clone(), &address.login, "standalone").await?;
-            Ok(Server { lookout: Some(Lookout { connection, service: service.clone(), primary }), ..server })
+            return follow(address, Sentinels::one(address, host, service, login).await?).await;
         }
-    }
+    };
+    Ok(Server { connection: greet(address, &host, &address.login, mode).await?, host, lookout: None })
+}
+
+/// Connects to the primary that the Sentinels name.
+async fn follow(address: &Address, sentinels: Sentinels) -> Result<Server> {
+    let primary = sentinels.primary().await?;
+    let connection = greet(address, &primary, &address.login, "standalone").await?;
+    Ok(Server { host: primary.clone(), connection, lookout: Some(Lookout { sentinels, primary }) })
 }
 
 /// Logs in, and checks that the server is of the kind that the URL says.
-async fn greet(address: &Address, host: Host, login: &RedisConnectionInfo, mode: &str) -> Result<Server> {
-    let client = address.client(host, login).map_err(|error| Error::Config(error.to_string()))?;
-    // Callers bring their own deadlines, and a timer for each command would slow every read.
-    let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    let config = config.set_pipeline_buffer_size(1024);
-    let mut connection =
-        client.get_multiplexed_async_connection_with_config(&config).await.map_err(explain)?;
+pub(crate) async fn greet(
+    address: &Address,
+    host: &Host,
+    login: &RedisConnectionInfo,
+    mode: &str,
+) -> Result<Connection> {
+    let connection = Connection::open(address, host, login).await.map_err(explain)?;
     let too_old = || Error::Config(format!("the server is too old: use Redis {OLDEST_VERSION} or later"));
-    let hello: HashMap<String, Value> = match cmd("HELLO").arg(2).query_async(&mut connection).await {
+    let hello: HashMap<String, Value> = match connection.query(cmd("HELLO").arg(2)).await {
         Err(error) if error.to_string().contains("unknown command") => return Err(too_old()),
         hello => hello.map_err(explain)?,
     };
@@ -114,7 +122,7 @@ async fn greet(address: &Address, host: Host, login: &RedisConnectionInfo, mode:
             let scheme = if actual == "standalone" { String::new() } else { format!("+{actual}") };
             Err(Error::Config(format!("the server is in {actual} mode: start the URL with redis{scheme}://")))
         }
-        _ => Ok(Server { client, connection, lookout: None }),
+        _ => Ok(connection),
     }
 }
 
@@ -134,7 +142,7 @@ pub(crate) fn explain(error: RedisError) -> Error {
         Error::Config(format!("{text}: check the host name, and name a private authority with ?ca=FILE"))
     } else if says(&["received fatal alert"]) {
         Error::Config(format!("{text}: if it asks for a client certificate, add ?cert=FILE&key=FILE"))
-    } else if says(&["DB index", "NoPerm", "NOPERM", "FRESHLINE"])
+    } else if says(&["DB index", "unknown command", "NoPerm", "NOPERM", "FRESHLINE"])
         || error.kind() == ErrorKind::InvalidClientConfig
     {
         Error::Config(text.to_owned())

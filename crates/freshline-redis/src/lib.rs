@@ -13,11 +13,13 @@
 //! ```
 
 mod address;
+mod connection;
 mod dial;
 mod key;
 mod link;
 mod log;
 mod redial;
+mod sentinel;
 mod subscription;
 mod tier;
 
@@ -29,8 +31,9 @@ use freshline_core::backend::{Log, SharedTier};
 use freshline_core::{Error, Result};
 
 use crate::address::Address;
-use crate::link::Link;
+use crate::link::{Link, Script};
 use crate::log::RedisLog;
+use crate::sentinel::Witnesses;
 use crate::tier::RedisTier;
 
 /// One Redis deployment, as one namespace uses it. Its connections close when it and its parts are dropped.
@@ -73,8 +76,8 @@ impl fmt::Debug for Redis {
 ///
 /// # Errors
 ///
-/// [`Error::Config`] for a malformed URL, refused credentials, an untrusted certificate or the wrong kind of
-/// server. [`Error::Unavailable`] if Redis cannot be reached and is `required`; if it is not, the first call
+/// [`Error::Config`] for a malformed URL, refused credentials, an untrusted certificate, the wrong kind of
+/// server, or one that forbids scripts or `TIME`. [`Error::Unavailable`] if Redis cannot be reached and is `required`; if it is not, the first call
 /// that needs it connects.
 pub async fn connect(
     url: &str,
@@ -84,14 +87,15 @@ pub async fn connect(
     required: bool,
 ) -> Result<Redis> {
     let address = Arc::new(Address::parse(url)?);
-    let link = Link::new(address.clone());
-    match link.open().await {
+    let link = Link::new(address.clone(), Witnesses::AnySentinel);
+    let requirements = Script::new(&[include_str!("requirements.lua")]);
+    match link.query::<()>(requirements.call(&[]), Some(&requirements)).await {
         Err(Error::Unavailable(cause)) if !required => tracing::warn!("starting without Redis: {cause}"),
         opened => opened?,
     }
     Ok(Redis {
         tier: Arc::new(RedisTier::new(link, namespace)),
-        log: Arc::new(RedisLog::new(Link::new(address), namespace, lease, retention)),
+        log: Arc::new(RedisLog::new(Link::new(address, Witnesses::Majority), namespace, lease, retention)),
     })
 }
 

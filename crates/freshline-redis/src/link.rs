@@ -6,14 +6,15 @@ use std::sync::{Arc, Weak};
 use freshline_core::{Error, Result};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::cluster::ClusterClient;
+use redis::aio::ConnectionLike;
 use redis::cluster_async::ClusterConnection;
 use redis::{Cmd, ErrorKind, FromRedisValue, Pipeline, RedisError, RedisResult, ServerErrorKind, Value, cmd};
 
-use crate::address::{Address, Topology, tcp};
+use crate::address::{Address, Topology};
+use crate::connection::Connection;
 use crate::dial::{HEARTBEAT, Lookout, PATIENCE, dial, explain, patiently};
 use crate::redial::Redial;
+use crate::sentinel::Witnesses;
 
 /// A Lua script, which is sent by its hash, and loaded wherever that is unknown.
 pub(crate) struct Script {
@@ -37,24 +38,23 @@ impl Script {
 
 pub(crate) struct Link {
     pub(crate) address: Arc<Address>,
+    witnesses: Witnesses,
     session: Redial<Session>,
 }
 
 impl Link {
-    pub(crate) fn new(address: Arc<Address>) -> Self {
-        Self { address, session: Redial::new() }
+    pub(crate) fn new(address: Arc<Address>, witnesses: Witnesses) -> Self {
+        Self { address, witnesses, session: Redial::new() }
     }
 
     pub(crate) fn is_cluster(&self) -> bool {
         matches!(self.address.topology, Topology::Cluster)
     }
 
-    pub(crate) async fn open(&self) -> Result<()> {
-        self.session().await.map(drop).map_err(|error| error.at(&self.address))
-    }
-
     async fn session(&self) -> Result<Arc<Session>> {
-        self.session.get(Session::is_alive, || Session::open(self.address.clone()).boxed()).await
+        self.session
+            .get(Session::is_alive, || Session::open(self.address.clone(), self.witnesses).boxed())
+            .await
     }
 
     /// Runs `step`, and once more on a new connection if the old one proves useless. So a step must be safe
@@ -91,7 +91,7 @@ impl Link {
         self.parse(self.send(command, script).await?)
     }
 
-    /// Sends one command, and takes the reply only if Sentinel still names that server afterwards.
+    /// Sends one command, and takes the reply only if the Sentinels still name that server afterwards.
     pub(crate) async fn query_primary<T: FromRedisValue>(&self, command: Cmd, script: &Script) -> Result<T> {
         let commands = &alone(command);
         let confirmed = self.attempt(|session| async move {
@@ -119,7 +119,7 @@ fn alone(command: Cmd) -> Pipeline {
 }
 
 enum Wire {
-    Single(MultiplexedConnection),
+    Single(Connection),
     Cluster(ClusterConnection),
 }
 
@@ -130,15 +130,16 @@ struct Session {
 }
 
 impl Session {
-    async fn open(address: Arc<Address>) -> Result<Arc<Self>> {
-        let server = dial(&address).await?;
+    async fn open(address: Arc<Address>, witnesses: Witnesses) -> Result<Arc<Self>> {
+        let server = dial(&address, witnesses).await?;
         let wire = match address.topology {
             Topology::Cluster => {
-                let mut builder = ClusterClient::builder([server.client.get_connection_info().clone()]);
-                if let Some(certificates) = &address.tls {
-                    builder = builder.certs(certificates.clone());
-                }
-                let builder = builder.tcp_settings(tcp()).retries(4).min_retry_wait(10).max_retry_wait(100);
+                let builder = address
+                    .cluster(server.host)
+                    .map_err(explain)?
+                    .retries(4)
+                    .min_retry_wait(10)
+                    .max_retry_wait(100);
                 let builder = builder.connection_timeout(PATIENCE).response_timeout(PATIENCE);
                 let client = builder.build().map_err(explain)?;
                 Wire::Cluster(client.get_async_connection().await.map_err(explain)?)
@@ -164,7 +165,11 @@ impl Session {
         loop {
             tokio::time::sleep(HEARTBEAT).await;
             let Some(session) = session.upgrade().filter(|session| session.is_alive()) else { return };
-            let beat = async { tokio::try_join!(session.send(&ping, None), session.confirm()) };
+            let review = async {
+                let Some(lookout) = &session.lookout else { return Ok(()) };
+                lookout.review().await
+            };
+            let beat = async { tokio::try_join!(session.send(&ping, None), review) };
             if let Err(cause) = patiently(beat).await {
                 tracing::debug!("replacing a Redis connection: {cause}");
                 session.retire();
@@ -196,9 +201,7 @@ impl Session {
 
     async fn exchange(&self, commands: &Pipeline) -> RedisResult<Vec<Value>> {
         let replies = match &self.wire {
-            Wire::Single(connection) => {
-                connection.clone().send_packed_commands(commands, 0, commands.len()).await?
-            }
+            Wire::Single(connection) => connection.exchange(commands).await?,
             // Each command finds its own node, and those for one node share its connection's writes.
             Wire::Cluster(connection) => {
                 let each = |command| {

@@ -7,7 +7,9 @@ use futures_util::StreamExt;
 use redis::aio::PubSub;
 
 use crate::address::Address;
+use crate::connection;
 use crate::dial::{HEARTBEAT, Lookout, dial, explain, patiently};
+use crate::sentinel::Witnesses;
 
 pub(crate) struct Subscription {
     connection: PubSub,
@@ -18,8 +20,8 @@ impl Subscription {
     /// Returns once the server has confirmed, so that no later message is missed.
     pub(crate) async fn open(address: &Address, channel: &str) -> Result<Self> {
         let subscribing = async {
-            let server = dial(address).await?;
-            let mut connection = server.client.get_async_pubsub().await.map_err(explain)?;
+            let server = dial(address, Witnesses::AnySentinel).await?;
+            let mut connection = connection::listener(address, &server.host).await.map_err(explain)?;
             connection.subscribe(channel).await.map_err(explain)?;
             Ok(Self { connection, lookout: server.lookout })
         };

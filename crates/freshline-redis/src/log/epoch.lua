@@ -21,16 +21,23 @@ local FIRST_ARGUMENT = 8
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
-local function id_in(text, field)
-  local _, stop = text:find(field, 1, true)
-  return text:sub(stop + 1, stop + 40)
+-- The 40 digits after `field` in a reply to INFO, unless the server refused the command or left the field out.
+local function id_in(info, field)
+  if type(info) ~= 'string' then return nil end
+  local _, stop = info:find(field, 1, true)
+  return stop and info:sub(stop + 1, stop + 40)
 end
-local replication = redis.call('INFO', 'replication')
+local replication = redis.pcall('INFO', 'replication')
+local run_id, replication_id = id_in(redis.pcall('INFO', 'server'), '\nrun_id:'), id_in(replication, '\nmaster_replid:')
+if not (run_id and replication_id) then
+  return redis.error_reply('FRESHLINE it does not let scripts call INFO, by which the change log notices a restart ' ..
+    'or a failover: allow that command, or keep the log in a database')
+end
 if not replication:find('\nrole:master', 1, true) then
   return redis.error_reply('READONLY the change log needs the primary, and this is a replica')
 end
 -- A former primary that is promoted again has its old run_id, but a new replication id.
-local server = id_in(redis.call('INFO', 'server'), '\nrun_id:') .. id_in(replication, '\nmaster_replid:')
+local server = run_id .. replication_id
 
 local log = {}
 local FIELDS = { 'format', 'lease', 'server', 'epoch', 'generation', 'started', 'last', 'pruned' }

@@ -1,5 +1,5 @@
 use freshline_core::Error;
-use freshline_testkit::{Redis, RedisCluster, RedisSentinel, eventually};
+use freshline_testkit::{Certificates, Redis, RedisCluster, RedisSentinel, eventually};
 
 use crate::{HOUR, LEASE, connect, fill, read, tier};
 
@@ -97,4 +97,43 @@ async fn dropping_closes_every_connection() {
     eventually("only the test's is open", async || redis.info("connected_clients").await == "1").await;
     let runtime = tokio::runtime::Handle::current();
     eventually("every task has ended", async || runtime.metrics().num_alive_tasks() == 0).await;
+}
+
+#[tokio::test]
+async fn certificates_that_openssl_makes_are_trusted_only_as_far_as_they_should_be() {
+    let (redis, own) = Redis::start_tls_with(Certificates::self_signed).await;
+    let secure = connect(&format!("{}?ca={}", redis.tls_url(), own.authority)).await.unwrap();
+    secure.tier().wait("k").await.unwrap();
+    secure.log().position().await.unwrap();
+    assert_refused(&redis.tls_url(), "?ca=FILE").await;
+
+    let (issued, files) = Redis::start_tls_with(Certificates::common_name_only).await;
+    let url =
+        |redis: &Redis, host, ca: &str| format!("{}?ca={ca}", redis.tls_url().replace("127.0.0.1", host));
+    for protocol in ["TLSv1.2", "TLSv1.3"] {
+        issued.execute(&["CONFIG", "SET", "tls-protocols", protocol]).await;
+        connect(&url(&issued, "localhost", &files.authority)).await.unwrap();
+    }
+    assert_refused(&url(&issued, "127.0.0.1", &files.authority), "NotValidForName").await;
+    assert_refused(&url(&redis, "localhost", &files.authority), "certificate").await;
+
+    // Its authorities have the same names as the others, and other keys.
+    let (forged, foreign) = Redis::start_tls_with(Certificates::issued_by_no_authority).await;
+    assert_refused(&url(&issued, "localhost", &foreign.authority), "certificate").await;
+    assert_refused(&url(&forged, "localhost", &foreign.authority), "certificate").await;
+}
+
+#[tokio::test]
+async fn a_command_that_scripts_may_not_call_is_named() {
+    for command in ["TIME", "EVAL"] {
+        let redis = Redis::start_with(&[&format!("rename-command {command} OTHER")]).await;
+        assert_refused(&redis.url(), command).await;
+    }
+
+    let redis = Redis::start().await;
+    redis.execute(&["ACL", "SETUSER", "default", "-info"]).await;
+    let opened = connect(&redis.url()).await.unwrap();
+    fill(&*opened.tier(), "k", "v").await.unwrap();
+    let refusal = opened.log().poll(None, None).await;
+    assert!(matches!(&refusal, Err(Error::Config(text)) if text.contains("call INFO")), "{refusal:?}");
 }

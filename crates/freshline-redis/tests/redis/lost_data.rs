@@ -111,3 +111,40 @@ async fn nothing_is_appended_to_a_primary_that_sentinel_has_deposed() {
     let poll = crate::log(&group.replica.url()).await.poll(None, None).await.unwrap();
     assert_eq!((poll.position, poll.changes.len()), (new, 1));
 }
+
+#[tokio::test]
+async fn nodes_that_ask_different_sentinels_lose_no_commit_in_a_planned_failover() {
+    let group = RedisSentinel::start().await;
+    let (second, third) = tokio::join!(
+        RedisSentinel::sentinel_for(&group.primary),
+        RedisSentinel::sentinel_for(&group.primary)
+    );
+    for sentinel in [&group.sentinel, &second, &third] {
+        let peers =
+            async || sentinel.query::<Vec<redis::Value>>(&["SENTINEL", "SENTINELS", "main"]).await.len();
+        eventually("the Sentinels have met", async || peers().await == 2).await;
+    }
+    let other_url = group.url().replace(&group.sentinel.port().to_string(), &second.port().to_string());
+    let (reader, writer) = (log(&group.url()).await, log(&other_url).await);
+    let first = commit(&*writer).await;
+
+    // Sentinels tell each other of a failover by publishing, so the others now cannot learn of it.
+    let servers = [&group.primary, &group.replica, &second, &third];
+    for server in servers {
+        server.execute(&["ACL", "SETUSER", "default", "-publish"]).await;
+    }
+    group.sentinel.execute(&["SENTINEL", "FAILOVER", "main"]).await;
+    group.promoted().await;
+    reader.position().await.unwrap();
+    let acknowledged = commit(&*writer).await;
+    assert_eq!(reader.position().await.unwrap(), acknowledged);
+
+    for server in servers {
+        server.execute(&["ACL", "SETUSER", "default", "+publish"]).await;
+    }
+    eventually("the log has moved", async || reader.position().await.is_ok_and(|at| at.epoch != first.epoch))
+        .await;
+    third.freeze();
+    eventually("a majority is enough", async || writer.position().await.is_ok()).await;
+    assert_eq!(commit(&*writer).await, reader.position().await.unwrap());
+}

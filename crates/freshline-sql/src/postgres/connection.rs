@@ -65,7 +65,7 @@ impl Connection {
         signals: Option<mpsc::Sender<String>>,
     ) -> Result<Self, Refusal> {
         let opening = async {
-            let (client, mut socket) = address.config.connect(address.tls.clone()).await?;
+            let (client, mut socket) = address.connect().await?;
             let (alive, driving) = mpsc::channel(1);
             let _driver = AbortOnDropHandle::new(tokio::spawn(async move {
                 let _driving = driving;

@@ -1,136 +1,81 @@
-//! libpq's `sslmode` levels on rustls.
+//! libpq's TLS parameters, with their meaning.
 
-use std::sync::Arc;
-
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
-};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use freshline_tls::{Identity, Options, Verify};
+use rustls::version::{TLS12, TLS13};
+use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-/// What is checked of the server's certificate.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Verify {
-    Nothing,
-    Issuer,
-    IssuerAndName,
+use super::address::Parameters;
+
+/// How a connection over TCP is encrypted.
+pub(super) struct Tls {
+    pub(super) mode: SslMode,
+    /// TLS is only a preference, and nothing is checked, so a connection that fails with it is tried without.
+    pub(super) is_optional: bool,
+    pub(super) connector: MakeRustlsConnect,
 }
 
-/// Each is a path, or as sqlx prints it: `file: PATH` or the PEM text itself.
-#[derive(Default)]
-pub(super) struct Files {
-    pub(super) root: Option<String>,
-    pub(super) certificate: Option<String>,
-    pub(super) key: Option<String>,
-}
-
-pub(super) fn connector(verify: Verify, files: &Files) -> Result<MakeRustlsConnect, String> {
-    let trusted = match (verify, files.root.as_deref()) {
-        (Verify::Nothing, _) => Vec::new(),
-        (_, None | Some("system")) => rustls_native_certs::load_native_certs().certs,
-        (_, Some(root)) => read_pem(root, "sslrootcert")?,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trusted.iter().cloned());
-    #[allow(deprecated, reason = "an application that wants another provider installs it")]
-    let provider = CryptoProvider::get_default().cloned().unwrap_or_else(|| ring::default_provider().into());
-    let verifier =
-        Verifier { verify, roots, trusted, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|error| format!("cannot use TLS: {error}"))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
-    let mut config = match (&files.certificate, &files.key) {
-        (None, None) => builder.with_no_client_auth(),
-        (Some(certificate), Some(key)) => builder
-            .with_client_auth_cert(
-                read_pem(certificate, "sslcert")?,
-                read_pem::<PrivateKeyDer>(key, "sslkey")?.swap_remove(0),
-            )
-            .map_err(|error| format!("has an sslcert and sslkey that cannot be used: {error}"))?,
-        _ => return Err("needs both sslcert and sslkey, or neither".into()),
-    };
-    config.alpn_protocols = vec![b"postgresql".to_vec()];
-    Ok(MakeRustlsConnect::new(config))
-}
-
-/// At least one item.
-fn read_pem<T: PemObject>(source: &str, option: &str) -> Result<Vec<T>, String> {
-    let bytes = if source.contains("-----BEGIN") {
-        source.as_bytes().to_vec()
-    } else {
-        let path = source.strip_prefix("file: ").unwrap_or(source);
-        std::fs::read(path)
-            .map_err(|error| format!("has an {option} that cannot be read, {path}: {error}"))?
-    };
-    let items = T::pem_slice_iter(&bytes).collect::<Result<Vec<T>, _>>().unwrap_or_default();
-    if items.is_empty() {
-        return Err(format!("has an {option} that holds nothing usable: give an unencrypted PEM file"));
-    }
-    Ok(items)
-}
-
-#[derive(Debug)]
-struct Verifier {
-    verify: Verify,
-    roots: RootCertStore,
-    trusted: Vec<CertificateDer<'static>>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.verify != Verify::Nothing {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            // PostgreSQL's manual has people trust a self-signed certificate, which is no valid chain.
-            if !self.trusted.contains(certificate) {
-                verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
-                    &self.roots,
-                    chain,
-                    now,
-                    self.algorithms.all,
-                )?;
+impl Tls {
+    /// An error completes the sentence "source.url …".
+    pub(super) fn new(parameters: &Parameters) -> Result<Self, String> {
+        let file = |keyword, default| {
+            parameters.file(keyword, default).map(|source| read(&source, keyword)).transpose()
+        };
+        let is_system = parameters.get("sslrootcert") == Some("system");
+        let written = parameters.get("sslmode").unwrap_or(if is_system { "verify-full" } else { "prefer" });
+        let written = written.to_ascii_lowercase().replace('_', "-");
+        let is_used = written != "disable";
+        let trusted = if is_system || !is_used { None } else { file("sslrootcert", ".postgresql/root.crt")? };
+        let if_named = if is_system || trusted.is_some() { Verify::Issuer } else { Verify::Nothing };
+        let (mode, verify) = match &*written {
+            "disable" => (SslMode::Disable, Verify::Nothing),
+            "allow" | "prefer" => (SslMode::Prefer, if_named),
+            "require" => (SslMode::Require, if_named),
+            // node-postgres has this mode, and Heroku's manual recommends it.
+            "no-verify" => (SslMode::Require, Verify::Nothing),
+            "verify-ca" => (SslMode::Require, Verify::Issuer),
+            "verify-full" => (SslMode::Require, Verify::IssuerAndName),
+            _ => {
+                return Err(
+                    "has an unknown sslmode: write disable, prefer, require, verify-ca or verify-full".into(),
+                );
             }
-            if self.verify == Verify::IssuerAndName {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
+        };
+        let chain = if is_used { file("sslcert", ".postgresql/postgresql.crt")? } else { None };
+        let key = chain
+            .as_ref()
+            .map(|_| {
+                file("sslkey", ".postgresql/postgresql.key")?.ok_or("has an sslcert but no sslkey".to_owned())
+            })
+            .transpose()?;
+        let is_version = |keyword, version: &str| {
+            parameters.get(keyword).is_some_and(|it| it.eq_ignore_ascii_case(version))
+        };
+        let versions = [
+            (!is_version("ssl_max_protocol_version", "TLSv1.2")).then_some(&TLS13),
+            (!is_version("ssl_min_protocol_version", "TLSv1.3")).then_some(&TLS12),
+        ];
+        let options = Options {
+            verify,
+            trusted: trusted.as_deref(),
+            identity: chain.as_ref().zip(key.as_ref()).map(|(chain, key)| Identity { chain, key }),
+            versions: &Vec::from_iter(versions.into_iter().flatten()),
+        };
+        let mut config = options
+            .client_config()
+            .map_err(|error| format!("has an sslrootcert, sslcert or sslkey that will not do: {error}"))?;
+        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        config.enable_sni = parameters.get("sslsni") != Some("0");
+        let is_optional = mode == SslMode::Prefer && verify == Verify::Nothing;
+        Ok(Self { mode, is_optional, connector: MakeRustlsConnect::new(config) })
     }
+}
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signed, &self.algorithms)
+/// `source` is a path, or what sqlx prints: `file: PATH` or the PEM text itself.
+fn read(source: &str, keyword: &str) -> Result<Vec<u8>, String> {
+    if source.contains("-----BEGIN") {
+        return Ok(source.as_bytes().to_vec());
     }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signed, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+    let path = ["file: ", "file:+"].iter().find_map(|prefix| source.strip_prefix(prefix)).unwrap_or(source);
+    std::fs::read(path).map_err(|error| format!("has an {keyword} that cannot be read, {path}: {error}"))
 }

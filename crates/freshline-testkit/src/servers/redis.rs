@@ -34,8 +34,13 @@ impl Redis {
 
     /// Starts a server that also takes TLS, at [`Redis::tls_url`].
     pub async fn start_tls() -> (Self, Certificates) {
+        Self::start_tls_with(Certificates::new).await
+    }
+
+    /// The same with other certificates, such as [`Certificates::self_signed`].
+    pub async fn start_tls_with(make: fn(&Daemon) -> Certificates) -> (Self, Certificates) {
         let server = Self::new(false);
-        let files = Certificates::new(&server.daemon);
+        let files = make(&server.daemon);
         let lines = format!(
             "tls-port {}\ntls-cert-file {}\ntls-key-file {}\ntls-auth-clients no",
             server.second_port.number, files.certificate, files.key

@@ -23,6 +23,11 @@ impl RedisSentinel {
     pub async fn start() -> Self {
         let primary = Redis::start().await;
         let replica = primary.replica().await;
+        Self { sentinel: Self::sentinel_for(&primary).await, primary, replica }
+    }
+
+    /// Starts another Sentinel for a primary that has a replica, and waits until it could fail over.
+    pub async fn sentinel_for(primary: &Redis) -> Redis {
         let lines = format!(
             "sentinel monitor main 127.0.0.1 {} 1\nsentinel auth-pass main {}\n\
              sentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000",
@@ -35,7 +40,7 @@ impl RedisSentinel {
             known.iter().any(|replica| replica["flags"] == "slave" && replica["master-link-status"] == "ok")
         })
         .await;
-        Self { primary, replica, sentinel }
+        sentinel
     }
 
     /// The URL that Freshline takes.
