@@ -1,18 +1,29 @@
 //! Lets many callers share one call, but only one that begins after they asked.
+//!
+//! Callers who ask about the same item share one place in the queue, and an item that nobody waits for any more
+//! is left out of the call.
 
+use std::collections::VecDeque;
+use std::hash::Hash;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use foldhash::HashMap;
+use tokio::sync::watch;
 
 use crate::node::Tasks;
 use crate::sync::Mutex;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
-type Waiter<T, R> = (T, oneshot::Sender<Result<R>>);
+type Reply<R> = watch::Sender<Option<Result<R>>>;
 
 pub(crate) struct Batcher<T, R> {
     /// `None` while no call runs.
-    queue: Mutex<Option<Vec<Waiter<T, R>>>>,
+    queue: Mutex<Option<Queue<T, R>>>,
+}
+
+struct Queue<T, R> {
+    order: VecDeque<T>,
+    replies: HashMap<T, Reply<R>>,
 }
 
 impl<T, R> Default for Batcher<T, R> {
@@ -24,12 +35,17 @@ impl<T, R> Default for Batcher<T, R> {
 /// The right to run calls. If its task dies, the waiters get an error and the next caller starts afresh.
 struct Turn<T, R>(Option<Arc<Batcher<T, R>>>);
 
-impl<T, R> Turn<T, R> {
-    fn next_batch(&mut self, most: usize) -> Option<Vec<Waiter<T, R>>> {
+impl<T: Hash + Eq, R> Turn<T, R> {
+    fn next_batch(&mut self, most: usize) -> Option<Vec<(T, Reply<R>)>> {
         let batcher = self.0.take()?;
         let mut queue = batcher.queue.lock();
-        let mut batch = queue.take().filter(|waiting| !waiting.is_empty())?;
-        *queue = Some(batch.split_off(most.min(batch.len())));
+        let Queue { order, replies } = queue.as_mut()?;
+        let queued = std::iter::from_fn(|| replies.remove_entry(&order.pop_front()?));
+        let batch: Vec<_> = queued.filter(|(_, reply)| !reply.is_closed()).take(most).collect();
+        if batch.is_empty() {
+            *queue = None;
+            return None;
+        }
         self.0 = Some(batcher.clone());
         Some(batch)
     }
@@ -43,7 +59,7 @@ impl<T, R> Drop for Turn<T, R> {
     }
 }
 
-impl<T: Send + 'static, R: Send + 'static> Batcher<T, R> {
+impl<T: Hash + Eq + Clone + Send + 'static, R: Clone + Send + Sync + 'static> Batcher<T, R> {
     /// Gives `item`'s result from the next call of `run`, which answers at most `most` items in order.
     /// Calls run one at a time, in a task of their own, so a caller that gives up strands nobody.
     pub(crate) async fn submit<F>(
@@ -56,27 +72,36 @@ impl<T: Send + 'static, R: Send + 'static> Batcher<T, R> {
     where
         F: Future<Output = Result<Vec<R>>> + Send + 'static,
     {
-        let (sender, result) = oneshot::channel();
-        let idle = {
+        let (was_idle, mut result) = {
             let mut queue = self.queue.lock();
-            let idle = queue.is_none();
-            queue.get_or_insert_default().push((item, sender));
-            idle
+            let was_idle = queue.is_none();
+            let Queue { order, replies } =
+                queue.get_or_insert_with(|| Queue { order: VecDeque::new(), replies: HashMap::default() });
+            if order.len() >= limits::QUEUED_PROBES && !replies.contains_key(&item) {
+                return Err(Error::Unavailable(format!("{} keys already wait for a call", order.len())));
+            }
+            let reply = replies.entry(item).or_insert_with_key(|item| {
+                order.push_back(item.clone());
+                Reply::new(None)
+            });
+            (was_idle, reply.subscribe())
         };
-        if idle {
+        if was_idle {
             let mut turn = Turn(Some(self.clone()));
             tasks.spawn(async move {
                 while let Some(batch) = turn.next_batch(most) {
-                    let (items, senders): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-                    match run(items).await {
-                        Ok(results) => {
-                            senders.into_iter().zip(results).for_each(|(to, one)| drop(to.send(Ok(one))))
-                        }
-                        Err(error) => senders.into_iter().for_each(|to| drop(to.send(Err(error.clone())))),
+                    let (items, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+                    let results = match run(items).await {
+                        Ok(results) => results.into_iter().map(Ok).collect(),
+                        Err(error) => vec![Err(error); replies.len()],
+                    };
+                    for (reply, result) in replies.iter().zip(results) {
+                        reply.send_replace(Some(result));
                     }
                 }
             });
         }
-        result.await.map_err(|_| Error::Unavailable("the call ended with no answer".into()))?
+        let answer = result.wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone());
+        answer.unwrap_or_else(|| Err(Error::Unavailable("the call ended with no answer".into())))
     }
 }

@@ -32,6 +32,14 @@ impl<V> Content<V> {
         }
     }
 
+    pub(crate) fn try_map<U>(self, change: impl FnOnce(V) -> Option<U>) -> Option<Content<U>> {
+        Some(match self {
+            Self::Found(value) => Content::Found(change(value)?),
+            Self::Absent => Content::Absent,
+            Self::Hidden => Content::Hidden,
+        })
+    }
+
     pub(crate) fn map<U>(self, change: impl FnOnce(V) -> U) -> Content<U> {
         match self {
             Self::Found(value) => Content::Found(change(value)),

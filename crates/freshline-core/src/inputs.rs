@@ -9,7 +9,7 @@ use crate::{TagId, Version};
 const NO_DEPENDENCY: Dependency = Dependency { tag: TagId(0), columns: Columns::NONE };
 const NO_VERSION: i64 = i64::MIN;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Inputs {
     /// The tag that invalidates this key.
     pub(crate) key: TagId,
@@ -19,7 +19,7 @@ pub(crate) struct Inputs {
     rest: Option<Box<Rest>>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Rest {
     dependencies: Vec<Dependency>,
     /// Any other version.

@@ -23,7 +23,9 @@ pub const BATCH_BYTES: usize = 256 * 1024 * 1024;
 pub const DEPENDENCIES: usize = 10_000;
 /// How deeply loaders may read other caches.
 pub const NESTING: usize = 256;
-/// The loads that may wait for one of `max_loads`.
+/// The loads that may wait for one of `max_loads`. Past it, only a cache with under 100 waiting may add one.
 pub const QUEUED_LOADS: usize = 10_000;
+/// The keys of one cache that may wait for a probe. Any other is loaded instead.
+pub const QUEUED_PROBES: usize = 10_000;
 /// The changes in one poll. Past it, a log reports whole tables as changed.
 pub const POLL_CHANGES: usize = 100_000;

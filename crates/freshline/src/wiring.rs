@@ -49,6 +49,11 @@ impl Admin {
         Ok(self.clone())
     }
 
+    /// Whether there is no database, and the application has not said that it announces changes to tables itself.
+    pub(crate) fn forgets_tables(&self) -> bool {
+        self.config.source.url.is_none() && self.config.source.log != Some(false)
+    }
+
     /// The log is the database's, or else Redis's, or else the process's own.
     pub(crate) fn wire(&self, redis: Option<Redis>) -> NodeOptions {
         let (source, usual) = (&self.config.source, NodeOptions::default());
@@ -59,6 +64,7 @@ impl Admin {
             namespace: self.config.namespace().to_owned(),
             caches: self.config.caches.clone(),
             logs_writes: source.log != Some(false),
+            refuses_tables: self.forgets_tables(),
             max_loads: source.max_loads.unwrap_or(usual.max_loads),
             poll_interval: source.poll_interval.map_or(usual.poll_interval, |span| span.0),
             ..usual

@@ -28,7 +28,10 @@ impl<K: Key, V: Value> Job<K, V> {
             index: first + place,
         };
         let call = loader.call(seats.len(), load);
-        let answers = one_each(self.scope.enter(pin!(call)).await?, seats.len())?;
+        let answers = one_each(
+            self.cache.node.spawns.watch(&self.scope, pin!(self.scope.enter(pin!(call)))).await?,
+            seats.len(),
+        )?;
         let (notes, inherited) = self.scope.take_notes(first);
         if seats
             .iter()
@@ -66,11 +69,18 @@ impl<K: Key, V: Value> Job<K, V> {
         let (mut learned, mut built_from) = (inherited.dependencies.clone(), inherited.built_from.clone());
         let mut storable = seat.named.covered && inherited.unaccounted == 0;
         for tag in &notes.tags {
+            if setup.basis == Basis::Log {
+                node.check_announced(tag)?;
+            }
             let (dependency, covered) =
                 if setup.basis == Basis::Log { node.rely_on(tag, false)? } else { node.depend(tag)? };
             learned.push(dependency);
             storable &= covered || setup.basis != Basis::Log;
         }
+        let declares = setup.policy.config.depends_on.is_some()
+            || !notes.tags.is_empty()
+            || inherited.has_read
+            || matches!(answer, Answer::NotModified);
         let content = match (answer, &seat.previous) {
             (Answer::Found(value), _) => Content::Found(value),
             (Answer::Absent, _) => Content::Absent,
@@ -88,12 +98,11 @@ impl<K: Key, V: Value> Job<K, V> {
                 return Err(Error::Config("the loader said not modified, with no previous version".into()));
             }
         };
-        let declares =
-            setup.policy.config.depends_on.is_some() || !learned.is_empty() || inherited.unaccounted > 0;
         if setup.basis == Basis::Log && node.watches_tables && !declares {
             return Err(Error::Config(
                 "the load declared no dependency, so no change would reach it: \
-                 set depends_on, which is [] if only invalidate changes the value"
+                 set depends_on, which is [] if only invalidate changes the value, \
+                 and read other caches through the loader's Load"
                     .into(),
             ));
         }
@@ -111,7 +120,7 @@ impl<K: Key, V: Value> Job<K, V> {
         let loaded = loaded?.number().filter(|_| seat.named.versioned)?;
         let history = &self.cache.node.follower.history;
         let highest =
-            history.highest_version(seat.named.inputs.dependencies().next()?, self.scope.ticket.step);
+            history.highest_version(seat.named.inputs.dependencies().next()?, self.scope.ticket.step());
         highest.filter(|(seen, _)| *seen > loaded)
     }
 

@@ -228,7 +228,7 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
         let proof = stored.as_ref().map(|entry| &entry.proof);
         let inputs = proof.map(|proof| proof.inputs.clone()).or(declared);
         let wall = |at: Moment| SystemTime::now() + at.since(now) - now.since(at);
-        let mut drift = self.drift.lock().clone();
+        let mut drift = self.findings.lock().drift.clone();
         drift.sort_by_key(|drift| drift.key != name);
         Ok(Explanation {
             state: state.into(),

@@ -2,29 +2,51 @@
 //!
 //! An entry has drifted only if it was stored before a load, is still proved after it, and differs. Then
 //! no write can lie between the two, except one that the cache was never going to hear of.
+//!
+//! A cache that is only read by `get_or_load` has no loader to ask. The auditor borrows the loader of a later hit
+//! and runs it at once, because a loader may hold things of its caller's that must not be kept for long.
 
+use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::join_all;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use xxhash_rust::xxh3::Xxh3;
+
 use super::kept::Kept;
+use super::loader::Loader;
 use super::setup::{Basis, Demand};
 use super::share::Offer;
 use super::stats::Count;
-use super::{Inner, Value};
+use super::transport::Equality;
+use super::{AnyCache, Inner, Value};
 use crate::backend::{Invalidation, Origin};
 use crate::deadline::{CALL, within};
 use crate::entry::{Content, Entry, Verdict};
 use crate::report::{Audit, Drift};
-use crate::{Key, Outcome, Result, Tier};
+use crate::{Error, Key, Outcome, Result, Tier};
 
 /// Where the application invalidates after it writes, this is how long it gets to do so.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
 /// The entries of each cache that an audit compares when nobody asked for it.
 pub(crate) const AUDIT_SAMPLE: usize = 5;
 const KEPT_DRIFT: usize = 20;
+/// How long a key waits for a call to bring a loader, and how much of that an audit waits before it answers.
+const LONGEST_BORROW: Duration = Duration::from_secs(55);
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+const MOST_BORROWERS: usize = 1000;
 
-/// Values are compared as JSON, in which the order of a map does not count.
-type Comparable = Content<Option<serde_json::Value>>;
+/// What a cache's audits have found.
+#[derive(Default)]
+pub(super) struct Findings {
+    /// Newest first.
+    pub(super) drift: Vec<Drift>,
+    /// What borrowed loaders have shown since an audit last answered.
+    unreported: Audit,
+}
 
 struct Suspect<K, V> {
     key: K,
@@ -32,49 +54,116 @@ struct Suspect<K, V> {
     entry: Entry<V>,
 }
 
-fn comparable<V: Value>(content: &Content<V>) -> Comparable {
-    content.as_ref().map(|value| serde_json::to_value(value).ok())
+/// Hashes what is written to it.
+struct Digest(Xxh3);
+
+impl io::Write for Digest {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Compares as JSON. Trees take many times a value's size, so they are built only if the texts differ, to rule
+/// out the order of a map.
+fn serialize_alike<V: Value>(one: &V, other: &V) -> bool {
+    let digest = |value: &V| {
+        let mut digest = Digest(Xxh3::new());
+        serde_json::to_writer(&mut digest, value).ok().map(|()| digest.0.digest128())
+    };
+    digest(one) == digest(other) || serde_json::to_value(one).ok() == serde_json::to_value(other).ok()
+}
+
+fn is_same<V>(one: &Content<V>, other: &Content<V>, alike: Equality<V>) -> bool {
+    match (one, other) {
+        (Content::Found(one), Content::Found(other)) => alike(one, other),
+        _ => std::mem::discriminant(one) == std::mem::discriminant(other),
+    }
 }
 
 impl<K: Key, V: Value> Inner<K, V> {
     pub(super) async fn compare(self: Arc<Self>, sample: usize) -> Audit {
         let setup = self.setup.load_full();
-        let mut audit = Audit { cache: setup.policy.name.clone(), ..Audit::default() };
-        audit.skipped = if setup.basis == Basis::Ttl {
-            Some("its freshness is \"ttl\", so its entries may differ from the source".into())
-        } else if setup.query.is_none() && self.loader.is_none() {
-            Some("it has no loader of its own to ask".into())
+        let mut audit = Audit::default();
+        if setup.basis == Basis::Ttl {
+            audit.skipped =
+                Some("its freshness is \"ttl\", so its entries may differ from the source".into());
+        } else if self.loads_by_itself() {
+            audit = self.audit_keys(self.memory.sample(sample)).await;
+        } else if self.is_given_loaders.load(Ordering::Relaxed) {
+            audit = self.audit_with_borrowed_loaders(sample).await;
         } else {
-            self.find_drift(sample, &mut audit).await.err().map(|error| error.to_string())
+            audit.skipped = Some("it has no loader to ask".into());
+        }
+        Audit { cache: setup.policy.name.clone(), ..audit }
+    }
+
+    fn loads_by_itself(&self) -> bool {
+        self.has_query() || self.loader.is_some()
+    }
+
+    async fn audit_with_borrowed_loaders(self: &Arc<Self>, sample: usize) -> Audit {
+        let start = |key| {
+            let (cache, (done, is_done)) = (self.clone(), oneshot::channel::<()>());
+            self.tasks.spawn(async move {
+                let Audit { compared, drift, .. } = cache.audit_keys(vec![key]).await;
+                let unreported = &mut cache.findings.lock().unreported;
+                unreported.compared += compared;
+                unreported.drift.extend(drift);
+                drop(done);
+            });
+            is_done
         };
+        let audits: Vec<_> = self.memory.sample(sample.min(MOST_BORROWERS)).into_iter().map(start).collect();
+        let waiting =
+            "some keys wait for a get_or_load to bring a loader, and the next audit reports on them";
+        let skipped = timeout(ANSWER_WITHIN, join_all(audits)).await.err().map(|_| waiting.into());
+        Audit { skipped, ..std::mem::take(&mut self.findings.lock().unreported) }
+    }
+
+    async fn audit_keys(self: &Arc<Self>, keys: Vec<K>) -> Audit {
+        let mut audit = Audit::default();
+        audit.skipped = self.find_drift(keys, &mut audit).await.err().map(|error| error.to_string());
         self.stats.add(Count::Audited, audit.compared as usize);
         audit
     }
 
-    async fn find_drift(self: &Arc<Self>, sample: usize, audit: &mut Audit) -> Result<()> {
+    /// The ways to compare values. `PartialEq` sees the fields that serde skips, and serde those that it ignores.
+    fn comparisons(&self) -> impl Iterator<Item = Equality<V>> {
+        std::iter::once(serialize_alike as Equality<V>).chain(self.transport.equality())
+    }
+
+    async fn find_drift(self: &Arc<Self>, keys: Vec<K>, audit: &mut Audit) -> Result<()> {
         let mut suspects = Vec::new();
-        for key in self.memory.sample(sample) {
+        for key in keys {
             let copies = self.copies(&key).await?;
             let source = self.load_afresh(&key).await?;
             for copy in copies {
                 if self.is_proved(&copy).await {
                     audit.compared += 1;
-                    suspects.extend((comparable(&copy.entry.content) != source).then_some(copy));
+                    let differs =
+                        self.comparisons().any(|alike| !is_same(&copy.entry.content, &source, alike));
+                    suspects.extend(differs.then_some(copy));
                 }
             }
         }
         if !suspects.is_empty() {
             tokio::time::sleep(SECOND_LOOK).await;
         }
-        for suspect in suspects {
+        for copies in suspects.chunk_by(|one, other| one.key == other.key) {
             // A loader that never gives the same value twice, as with a timestamp in it, proves nothing.
-            let (source, again) =
-                (self.load_afresh(&suspect.key).await?, self.load_afresh(&suspect.key).await?);
-            if source == again
-                && comparable(&suspect.entry.content) != source
-                && self.is_proved(&suspect).await
-            {
-                audit.drift.push(self.evict(&suspect).await?);
+            let key = &copies[0].key;
+            let (source, again) = (self.load_afresh(key).await?, self.load_afresh(key).await?);
+            for copy in copies {
+                let has_drifted =
+                    |alike| is_same(&source, &again, alike) && !is_same(&copy.entry.content, &source, alike);
+                if self.comparisons().any(has_drifted) && self.is_proved(copy).await {
+                    audit.drift.push(self.evict(copy).await?);
+                }
             }
         }
         Ok(())
@@ -86,9 +175,7 @@ impl<K: Key, V: Value> Inner<K, V> {
         let suspect = |tier, entry| Suspect { key: key.clone(), tier, entry };
         let in_memory = self.memory.lock(key).peek(key).map(Kept::entry);
         let mut copies: Vec<_> = in_memory.map(|entry| suspect(Tier::Memory, entry)).into_iter().collect();
-        if let Some(shared) =
-            self.node.shared.as_ref().filter(|shared| setup.policy.is_shared() && shared.is_usable())
-        {
+        if let Some(shared) = self.shared(&setup).filter(|shared| shared.is_usable()) {
             let (named, asked) = (setup.bind(&self.node, key.to_parts())?, self.node.follower.clock.now());
             for stored in self
                 .shared_result(shared.get(&[setup.shared_key(&self.node, &named)]).await)
@@ -102,12 +189,23 @@ impl<K: Key, V: Value> Inner<K, V> {
         Ok(copies)
     }
 
-    async fn load_afresh(self: &Arc<Self>, key: &K) -> Result<Comparable> {
+    async fn borrow_loader(&self, key: &K) -> Result<Loader<K, V>> {
+        let none_came = || Error::Unavailable("no call brought a loader".into());
+        let borrowed = self.memory.lock(key).borrow_loader(key).ok_or_else(none_came)?;
+        let Ok(lent) = timeout(LONGEST_BORROW, borrowed).await else {
+            self.memory.lock(key).lend(key, None);
+            return Err(none_came());
+        };
+        lent.map_err(|_| none_came())
+    }
+
+    async fn load_afresh(self: &Arc<Self>, key: &K) -> Result<Content<V>> {
+        let loader = if self.loads_by_itself() { None } else { Some(self.borrow_loader(key).await?) };
         let reader =
-            self.reader(self.node.follower.clock.now(), Demand { bypass: true, ..Demand::STRICT }, None);
+            self.reader(self.node.follower.clock.now(), Demand { bypass: true, ..Demand::STRICT }, loader);
         let read = self.obtain(key, &reader).await?;
         let none = if read.outcome == Outcome::NotVisible { Content::Hidden } else { Content::Absent };
-        Ok(comparable(&read.value.map_or(none, Content::Found)))
+        Ok(read.value.map_or(none, Content::Found))
     }
 
     /// Whether a strict read that began now would be given this entry.
@@ -137,7 +235,10 @@ impl<K: Key, V: Value> Inner<K, V> {
             (Basis::Probe, _) => {
                 "the value changed and its version did not: raise the version with every write"
             }
-            (_, None) => "the loader reads something that it does not declare: add that to depends_on",
+            (_, None) => {
+                "the loader reads something that it does not declare: add that to depends_on, \
+                 and read other caches through its Load"
+            }
             (_, Some(_)) => {
                 "a write bypassed the triggers, or the query can give different rows for the same data"
             }
@@ -145,7 +246,7 @@ impl<K: Key, V: Value> Inner<K, V> {
         let drift = Drift { key: named.name.into(), tier: *tier, at: SystemTime::now(), cause: cause.into() };
         tracing::error!(cache = setup.policy.name, %tier, cause, "an entry differed from its source, and is evicted");
         self.stats.add(Count::Drift, 1);
-        let mut kept = self.drift.lock();
+        let kept = &mut self.findings.lock().drift;
         kept.insert(0, drift.clone());
         kept.truncate(KEPT_DRIFT);
         Ok(drift)

@@ -1,9 +1,13 @@
+//! What code says about a cache whose values it computes.
+
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
 
 use super::loader::{Answer, Load, Loader, Probe};
+use super::transport::Equality;
 use super::{Cache, Code, Value};
 use crate::{BoxError, CacheConfig, Error, Freshness, Key, Node, Result, Version};
 
@@ -20,7 +24,11 @@ use crate::{BoxError, CacheConfig, Error, Freshness, Key, Node, Result, Version}
 /// # Ok(()) });
 /// ```
 #[must_use = "a builder does nothing until `build`"]
-pub struct CacheBuilder<K, V> {
+pub struct CacheBuilder<K, V>(Description<K, V>);
+
+/// What a [`CacheBuilder`] holds. Its `build` is the one that a call finds when the value has no `PartialEq`.
+#[doc(hidden)]
+pub struct Description<K, V> {
     node: Node,
     name: String,
     config: Result<CacheConfig>,
@@ -30,7 +38,13 @@ pub struct CacheBuilder<K, V> {
 
 impl<K: Key, V: Value> CacheBuilder<K, V> {
     pub(crate) fn new(node: Node, name: &str) -> Self {
-        Self { node, name: name.to_owned(), config: Ok(CacheConfig::default()), loader: None, prober: None }
+        Self(Description {
+            node,
+            name: name.to_owned(),
+            config: Ok(CacheConfig::default()),
+            loader: None,
+            prober: None,
+        })
     }
 
     /// Sets any of the settings that a `[caches.NAME]` section has, but for `query`.
@@ -43,7 +57,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// # Ok(()) });
     /// ```
     pub fn config(mut self, config: CacheConfig) -> Self {
-        self.config = self.config.map(|before| config.or(before));
+        self.0.config = self.0.config.map(|before| config.or(before));
         self
     }
 
@@ -87,7 +101,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
                 self.config(CacheConfig { depends_on: Some(templates), ..CacheConfig::default() })
             }
             Err(error) => {
-                self.config = Err(Error::Config(format!("cache {:?}: depends_on: {error}", self.name)));
+                self.0.config = Err(Error::Config(format!("cache {:?}: depends_on: {error}", self.0.name)));
                 self
             }
         }
@@ -110,7 +124,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         A: Into<Answer<V>>,
         E: Into<BoxError>,
     {
-        Self { loader: Some(Loader::one(load)), ..self }
+        Self(Description { loader: Some(Loader::one(load)), ..self.0 })
     }
 
     /// Loads many keys in one call, in place of [`loader`](Self::loader). It answers each, in order.
@@ -130,7 +144,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         A: Into<Answer<V>>,
         E: Into<BoxError>,
     {
-        Self { loader: Some(Loader::many(load)), ..self }
+        Self(Description { loader: Some(Loader::many(load)), ..self.0 })
     }
 
     /// Asks the source for the versions of many keys, in order, with `None` for an unknown one.
@@ -158,10 +172,15 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     {
         let convert = |versions: Vec<Option<T>>| versions.into_iter().map(|one| one.map(T::into)).collect();
         let prober = move |keys| probe(keys).map_ok(convert).map(|all| all.map_err(Error::load)).boxed();
-        Self { prober: Some(Arc::new(prober)), ..self }
+        Self(Description { prober: Some(Arc::new(prober)), ..self.0 })
     }
+}
 
+impl<K: Key, V: Value + PartialEq> CacheBuilder<K, V> {
     /// Checks the settings and opens the cache. Keep the handle: its entries go with its last clone.
+    ///
+    /// A value type with no `PartialEq` can be built too. But a struct or an enum is shared between nodes only if
+    /// `==` shows that serde gives it back unchanged, so without it each node loads for itself.
     ///
     /// ```
     /// # use freshline_core::Error;
@@ -171,7 +190,26 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// # Ok(()) });
     /// ```
     pub fn build(self) -> Result<Cache<K, V>> {
-        let Self { node, name, config, loader, prober } = self;
-        node.open(&name, Code { config: config?, loader, prober })
+        self.0.open(Some(V::eq))
+    }
+}
+
+impl<K: Key, V: Value> Description<K, V> {
+    /// See [`CacheBuilder::build`].
+    pub fn build(&self) -> Result<Cache<K, V>> {
+        self.open(None)
+    }
+
+    fn open(&self, equality: Option<Equality<V>>) -> Result<Cache<K, V>> {
+        let (config, loader, prober) = (self.config.clone()?, self.loader.clone(), self.prober.clone());
+        self.node.open(&self.name, Code { config, loader, prober, equality })
+    }
+}
+
+impl<K, V> Deref for CacheBuilder<K, V> {
+    type Target = Description<K, V>;
+
+    fn deref(&self) -> &Description<K, V> {
+        &self.0
     }
 }

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use bytes::BufMut;
 use serde::{Deserialize, Serialize};
 
 use super::Value;
@@ -31,10 +32,13 @@ pub(crate) fn encode<V: Value>(header: &Header, content: &Content<V>) -> Option<
     bytes.extend(shape(&content.as_ref().value()).to_le_bytes());
     rmp_serde::encode::write(&mut bytes, header).ok()?;
     // Human-readable on both ends: `flatten` and untagged enums buffer their fields, and always read them so.
+    let room = limits::VALUE_BYTES.checked_sub(bytes.len())?;
+    let mut limited = (&mut bytes).limit(room).writer();
     content
-        .serialize(&mut rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable())
+        .serialize(&mut rmp_serde::Serializer::new(&mut limited).with_struct_map().with_human_readable())
         .ok()?;
-    (bytes.len() <= limits::VALUE_BYTES).then_some(bytes)
+    bytes.shrink_to_fit();
+    Some(bytes)
 }
 
 pub(crate) fn decode<V: Value>(bytes: &[u8]) -> Option<(Header, Content<V>)> {

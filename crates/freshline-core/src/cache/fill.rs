@@ -78,14 +78,15 @@ impl<K: Key, V: Value> Inner<K, V> {
                 self.stats.inserted(shard.insert(key, kept));
             }
         }
-        if let Some(shared) = node.shared.as_ref().filter(|shared| policy.is_shared() && shared.is_writable())
-        {
+        if let Some(shared) = self.shared(&setup).filter(|shared| shared.is_writable()) {
             let (keys, owner) = ([setup.shared_key(node, &named)], fastrand::u64(..));
             let claims = self.shared_result(shared.claim(&keys, owner, policy.load_timeout).await);
             if let (Some([claim]), [key]) = (claims.as_deref(), keys) {
                 let began = claim.now.saturating_sub(age + follower.clock.now().since(now));
                 self.shared_result(
-                    shared.finish(&[(key, Self::write(&setup, &entry, stamp, began, life))], owner).await,
+                    shared
+                        .finish(&[(key, self.write(&setup, &entry, None, stamp, began, life))], owner)
+                        .await,
                 );
             }
         }

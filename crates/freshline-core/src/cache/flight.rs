@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::SetOnce;
 
 use super::job::{Job, Purpose, Seat};
@@ -38,6 +39,8 @@ pub(super) struct Landed<V> {
     pub(super) storable: bool,
     /// Why a load was needed, where the load knows better than its reader.
     pub(super) reason: Option<Reason>,
+    /// The text that a query's value was decoded from, until it has been shared.
+    pub(super) row: Option<Bytes>,
 }
 
 #[derive(Debug)]
@@ -116,9 +119,9 @@ impl<K: Key, V: Value> Job<K, V> {
             }
             if let Some(running) = shard.flights.get(key) {
                 let theirs = &running.scope.ticket;
-                let surely_serves = theirs.began >= self.need.at && theirs.step >= self.need.step;
-                let may_serve =
-                    || named.covered && !cache.node.follower.history.touched(&running.inputs, theirs.step);
+                let surely_serves = theirs.began >= self.need.at && theirs.step() >= self.need.step;
+                let is_untouched = || !cache.node.follower.history.touched(&running.inputs, theirs.step());
+                let may_serve = || named.covered && (theirs.is_provisional() || is_untouched());
                 if may_join && (surely_serves || may_serve()) {
                     return Ok(Boarding::Joined(running.clone()));
                 }

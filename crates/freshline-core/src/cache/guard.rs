@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::read::Reader;
+use super::scope::InnerRead;
 use super::setup::{Basis, Demand};
 use super::{Inner, Value};
 use crate::clock::Moment;
@@ -22,6 +23,9 @@ impl<K: Key, V: Value> Inner<K, V> {
             viewer.ok_or_else(|| Error::Refused("it has a guard, so a read must name its viewer".into()))?;
         if let Some(parent) = parent {
             parent.check_viewer(viewer)?;
+        }
+        for loader in reader.possible_parents.iter().filter(|loader| loader.check_viewer(viewer).is_err()) {
+            loader.allow_for(setup, InnerRead::Unaccountable, self.node.watches_tables);
         }
         let cache = match setup.guard.get().and_then(std::sync::Weak::upgrade) {
             Some(cache) => cache,

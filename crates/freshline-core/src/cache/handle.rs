@@ -52,7 +52,8 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     /// Like [`get`](Self::get), with this call's own loader. `load` runs only if no entry and no other
-    /// call's load will do, and then runs to its end even if this call is dropped.
+    /// call's load will do, and then runs to its end even if this call is dropped. Now and then the auditor
+    /// also runs the `load` of a hit, in the background, to compare its value with the stored one.
     ///
     /// ```
     /// # freshline_testkit::example(async |_, names| {

@@ -48,7 +48,11 @@ impl<K: Key, V: Value> Inner<K, V> {
         demand: &Demand,
         answer: impl FnOnce(&Setup, &Kept<V>, Duration) -> R,
     ) -> Result<R, Lack> {
-        if demand.bypass || Scope::is_current() {
+        if demand.bypass
+            || demand.parent.is_some()
+            || Scope::is_current()
+            || self.node.spawns.include_this_task()
+        {
             return Err(Lack::Other);
         }
         let (follower, caught_up) = (&self.node.follower, watermark > start);
@@ -62,7 +66,9 @@ impl<K: Key, V: Value> Inner<K, V> {
                 false => setup.need(&self.node, start, demand),
             };
             match kept.proof.judge(&need, &follower.history) {
-                Verdict::Current(proved) if !kept.is_due(setup.policy.refresh_ahead, start) => {
+                Verdict::Current(proved)
+                    if !kept.is_due(setup.policy.refresh_ahead, start) && !kept.awaits_loader() =>
+                {
                     let (outcome, reason) = setup.names(kept.content());
                     self.count_read(setup, outcome, reason);
                     Ok(answer(setup, kept, start.since(proved)))

@@ -14,8 +14,9 @@ use tracing::Instrument;
 use super::flight::{Flight, Landed};
 use super::loader::Loader;
 use super::read::Reader;
-use super::scope::{Scope, Ticket};
-use super::setup::{Named, Setup};
+use super::scope::Scope;
+use super::setup::{Basis, Named, Setup};
+use super::ticket::Ticket;
 use super::{Inner, Value};
 use crate::entry::{Entry, Need};
 use crate::node::Tasks;
@@ -60,22 +61,16 @@ pub(super) struct Job<K: Key, V: Value> {
 
 impl<K: Key, V: Value> Job<K, V> {
     pub(super) fn new(cache: &Arc<Inner<K, V>>, reader: &Reader<K, V>, purpose: Purpose) -> Self {
-        let (node, follower) = (&cache.node, &cache.node.follower);
-        // The ticket is taken before anything else is read, the plan and the source alike:
-        //   1. the loader reads v1
-        //   2. a writer commits v2, and the follower applies it
-        //   3. the loader returns
-        // A ticket from 3 would vouch for v1.
-        let ticket = Ticket {
-            step: follower.history.step(),
-            reached: node.shared.as_ref().and_then(|_| follower.history.reached()),
-            began: follower.clock.now(),
-        };
+        let node = &cache.node;
+        let mut ticket = Ticket::take(node);
         let setup = cache.setup.load_full();
+        if node.shared.is_some() && setup.basis == Basis::Log && purpose != Purpose::Bypass {
+            ticket.make_provisional();
+        }
         let parent = reader.parent.as_deref().filter(|_| purpose != Purpose::Refresh);
         Self {
             cache: cache.clone(),
-            scope: Arc::new(Scope::new(ticket, setup.basis, node.id, parent)),
+            scope: Arc::new(Scope::new(ticket, &setup, node.id, parent)),
             loader: reader.loader.clone(),
             need: reader.need,
             seats: SmallVec::new(),
@@ -107,12 +102,18 @@ impl<K: Key, V: Value> Job<K, V> {
     }
 
     async fn run(&self) {
-        let seats = self.seats.iter().collect();
+        let seats: Seats<'_, K, V> = self.seats.iter().collect();
         match self.shared_tier() {
             Some(shared) => Box::pin(self.share(shared, seats)).await,
             None => {
-                let results = self.load(&seats).await;
-                self.land_all(&seats, results);
+                self.scope.ticket.confirm(None);
+                let mut rest = &seats[..];
+                while !rest.is_empty() {
+                    let results = self.load(rest).await;
+                    let (loaded, others) = rest.split_at(results.len());
+                    self.land_all(loaded, results);
+                    rest = others;
+                }
             }
         }
     }
@@ -124,6 +125,7 @@ impl<K: Key, V: Value> Job<K, V> {
 
 impl<K: Key, V: Value> Drop for Job<K, V> {
     fn drop(&mut self) {
+        self.scope.end();
         for seat in self.seats.iter().filter(|seat| !seat.flight.result.initialized()) {
             let cause = "the load was cut short: its node or runtime stopped, or a value's own code panicked";
             self.land(seat, Err(Error::Unavailable(cause.into())));

@@ -16,13 +16,20 @@ pub(super) struct Kept<V> {
     body: Body<V>,
 }
 
-/// A [`Content`] with the bytes that the key and the entry take outside their own structs, and with whether it
-/// lives longer than `refresh_ahead`: one that does not would be reloaded by every hit. Inside the variants,
-/// the two take room that would be padding.
+/// A [`Content`] with the bytes that the key and the entry take outside their own structs. Inside the variants,
+/// those and the flags take room that would be padding.
 enum Body<V> {
-    Found(V, u32, bool),
-    Absent(u32, bool),
-    Hidden(u32, bool),
+    Found(V, u32, Flags),
+    Absent(u32, Flags),
+    Hidden(u32, Flags),
+}
+
+#[derive(Clone, Copy)]
+struct Flags {
+    /// It lives longer than `refresh_ahead`. An entry that does not would be reloaded by every hit.
+    is_refreshable: bool,
+    /// The auditor waits for a call to bring a loader for this key.
+    awaits_loader: bool,
 }
 
 impl<V: Value> Kept<V> {
@@ -31,11 +38,12 @@ impl<V: Value> Kept<V> {
         let key = if std::mem::needs_drop::<K>() { key.bytes() + 16 } else { 0 };
         let all = value + entry.proof.inputs.heap_bytes() + key;
         let heap = if value > limits::VALUE_BYTES { u32::MAX } else { all as u32 };
-        let refreshable = !refresh_ahead.is_zero() && entry.proof.expires.since(now) > refresh_ahead;
+        let is_refreshable = !refresh_ahead.is_zero() && entry.proof.expires.since(now) > refresh_ahead;
+        let flags = Flags { is_refreshable, awaits_loader: false };
         let body = match &entry.content {
-            Content::Found(value) => Body::Found(value.clone(), heap, refreshable),
-            Content::Absent => Body::Absent(heap, refreshable),
-            Content::Hidden => Body::Hidden(heap, refreshable),
+            Content::Found(value) => Body::Found(value.clone(), heap, flags),
+            Content::Absent => Body::Absent(heap, flags),
+            Content::Hidden => Body::Hidden(heap, flags),
         };
         Self { proof: entry.proof.clone(), body }
     }
@@ -58,9 +66,23 @@ impl<V> Kept<V> {
     /// Whether a hit should reload it ahead of its expiry.
     #[inline]
     pub(super) fn is_due(&self, refresh_ahead: Duration, now: Moment) -> bool {
-        let (Body::Found(.., refreshable) | Body::Absent(_, refreshable) | Body::Hidden(_, refreshable)) =
-            self.body;
-        refreshable && self.proof.expires.since(now) <= refresh_ahead
+        self.flags().is_refreshable && self.proof.expires.since(now) <= refresh_ahead
+    }
+
+    #[inline]
+    pub(super) fn awaits_loader(&self) -> bool {
+        self.flags().awaits_loader
+    }
+
+    pub(super) fn set_awaits_loader(&mut self, awaits: bool) {
+        let (Body::Found(.., flags) | Body::Absent(_, flags) | Body::Hidden(_, flags)) = &mut self.body;
+        flags.awaits_loader = awaits;
+    }
+
+    #[inline]
+    fn flags(&self) -> Flags {
+        let (Body::Found(.., flags) | Body::Absent(_, flags) | Body::Hidden(_, flags)) = self.body;
+        flags
     }
 }
 

@@ -8,7 +8,8 @@ use futures_util::{FutureExt, TryFutureExt};
 use smallvec::SmallVec;
 
 use super::scope::Scope;
-use crate::{BoxError, Error, Result, Tag, Version};
+use super::{Cache, Request, Value};
+use crate::{BoxError, Error, Key, Result, Tag, Version};
 
 /// A loader's answer. A plain value, or an `Option` of one, converts by itself.
 ///
@@ -46,8 +47,8 @@ impl<V> From<Option<V>> for Answer<V> {
 
 /// One key's load, as its loader sees it.
 ///
-/// A loader may read other caches of the same node, in its own task. The value then inherits what theirs
-/// depend on, and lives no longer than they do. A cycle is an error.
+/// A loader reads other caches of the same node through it. The value then inherits what theirs depend on, and
+/// lives no longer than they do. A cycle is an error. Clone it to read from another task.
 ///
 /// ```
 /// # use freshline_core::Load;
@@ -56,11 +57,12 @@ impl<V> From<Option<V>> for Answer<V> {
 /// let greetings = node.cache::<u64, String>("greeting").ttl(MINUTE).build()?;
 /// let inner = names.clone();
 /// let greet = move |load: Load<u64>| async move {
-///     inner.get(load.key()).await.map(|name| name.map(|name| format!("Hello, {name}")))
+///     load.get(&inner, load.key()).await.map(|name| name.map(|name| format!("Hello, {name}")))
 /// };
 /// assert_eq!(greetings.get_or_load(&7, greet).await?.as_deref(), Some("Hello, Ada"));
 /// # Ok(()) });
 /// ```
+#[derive(Clone)]
 pub struct Load<K> {
     pub(super) key: K,
     pub(super) previous: Option<Version>,
@@ -79,6 +81,40 @@ impl<K> Load<K> {
     /// ```
     pub fn key(&self) -> &K {
         &self.key
+    }
+
+    /// Reads another cache for this load, from any task or thread. The read is strict.
+    ///
+    /// ```
+    /// # use freshline_core::{BoxError, Outcome};
+    /// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
+    /// # freshline_testkit::example(async |node, names| {
+    /// let (cards, inner) = (node.cache::<u64, String>("card").ttl(MINUTE).build()?, names.clone());
+    /// cards.get_or_load(&7, |load| async move {
+    ///     let name = tokio::spawn(async move { load.get(&inner, &7).await });
+    ///     Ok::<_, BoxError>(name.await??)
+    /// }).await?;
+    /// assert_eq!(cards.read(&7).await?.outcome(), Outcome::HitCurrent);
+    /// names.invalidate(&7).await?;
+    /// assert!(cards.get(&7).await.is_err(), "the card went with the name");
+    /// # Ok(()) });
+    /// ```
+    pub async fn get<Q: Key, V: Value>(&self, cache: &Cache<Q, V>, key: &Q) -> Result<Option<V>> {
+        Ok(self.read(cache, key).await?.value)
+    }
+
+    /// The same as a [`Request`], which can name a viewer and gives the outcome.
+    pub fn read<'a, Q: Key, V: Value>(&self, cache: &'a Cache<Q, V>, key: &'a Q) -> Request<'a, Q, V> {
+        cache.read(key).for_loader(&self.scope)
+    }
+
+    /// The same for many keys, with one result for each.
+    pub fn read_many<'a, Q: Key, V: Value>(
+        &self,
+        cache: &'a Cache<Q, V>,
+        keys: &'a [Q],
+    ) -> Request<'a, Q, V, [Q]> {
+        cache.read_many(keys).for_loader(&self.scope)
     }
 
     /// The version of the stored value, for a conditional request. See [`Answer::NotModified`].

@@ -9,9 +9,11 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use parking_lot::RwLockWriteGuard;
 use quick_cache::unsync::{Cache, DefaultLifecycle};
+use tokio::sync::oneshot;
 
 use super::flight::{Failure, Flight};
 use super::kept::{Kept, Weight};
+use super::loader::Loader;
 use super::setup::Setup;
 use crate::Key;
 use crate::entry::Proof;
@@ -27,6 +29,8 @@ pub(super) struct Shard<K, V> {
     /// The newest load of each key. Only this one may store its result.
     pub(super) flights: HashMap<K, Arc<Flight<V>>>,
     pub(super) failures: HashMap<K, Failure>,
+    /// Where to send the loader of the next `get_or_load` that hits each key.
+    borrowers: HashMap<K, oneshot::Sender<Loader<K, V>>>,
 }
 
 impl<K: Key, V> Shard<K, V> {
@@ -36,6 +40,24 @@ impl<K: Key, V> Shard<K, V> {
 
     pub(super) fn remove(&mut self, key: &K) {
         self.entries.remove(key);
+    }
+
+    /// Asks for the loader of the key's next hit, unless there is no entry or someone has asked already.
+    pub(super) fn borrow_loader(&mut self, key: &K) -> Option<oneshot::Receiver<Loader<K, V>>> {
+        self.entries.peek_mut(key).filter(|kept| !kept.awaits_loader())?.set_awaits_loader(true);
+        let (sender, loader) = oneshot::channel();
+        self.borrowers.insert(key.clone(), sender);
+        Some(loader)
+    }
+
+    /// Ends the wait for the key's loader, with one if a call has brought it.
+    pub(super) fn lend(&mut self, key: &K, loader: Option<Loader<K, V>>) {
+        if let Some(mut kept) = self.entries.peek_mut(key) {
+            kept.set_awaits_loader(false);
+        }
+        if let Some((borrower, loader)) = self.borrowers.remove(key).zip(loader) {
+            borrower.send(loader).ok();
+        }
     }
 
     /// Gives how many other entries made room, or `None` if this one can never fit.
@@ -74,6 +96,7 @@ impl<K: Key, V> Memory<K, V> {
                 entries: no_entries(max_bytes / count),
                 flights: HashMap::default(),
                 failures: HashMap::default(),
+                borrowers: HashMap::default(),
             }))
         };
         Self { hasher: RandomState::default(), shards: (0..count).map(shard).collect() }

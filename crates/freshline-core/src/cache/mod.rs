@@ -4,6 +4,7 @@
 mod answers;
 mod any;
 mod audit;
+mod batch_size;
 mod builder;
 mod degrade;
 pub(crate) mod envelope;
@@ -24,10 +25,14 @@ mod rows;
 mod scope;
 mod setup;
 mod share;
+mod spawns;
 mod stats;
+mod ticket;
+mod transport;
 mod weigh;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use serde::Serialize;
@@ -35,6 +40,8 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::any::AnyCache;
 pub(crate) use self::audit::AUDIT_SAMPLE;
+use self::audit::Findings;
+use self::batch_size::BatchSize;
 pub use self::builder::CacheBuilder;
 pub use self::handle::Cache;
 pub use self::loader::{Answer, Load};
@@ -43,11 +50,12 @@ use self::memory::Memory;
 pub use self::request::{Reading, Request};
 use self::setup::{Demand, Setup, Standing};
 pub(crate) use self::setup::{cache_tag, key_name};
+pub(crate) use self::spawns::Spawns;
 use self::stats::{Count, Stats};
+use self::transport::{Equality, Transport};
 use crate::batcher::Batcher;
 use crate::breaker::Breaker;
 use crate::node::{Context, Planned, Tasks};
-use crate::report::Drift;
 use crate::sync::Mutex;
 use crate::{CacheConfig, Error, Key, Policy, Result};
 
@@ -56,12 +64,13 @@ const FAILURES_TO_OPEN: u32 = 10;
 
 /// What a cache can hold. A hit clones it, so put a large value in an `Arc`.
 ///
-/// Serde is how a value is weighed, audited and shared between nodes.
+/// Serde is how a value is weighed, audited and shared between nodes. A struct or an enum that a loader computes
+/// also needs `PartialEq` to be shared, which shows that serde gave it back unchanged.
 ///
 /// ```
 /// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
 /// # freshline_testkit::example(async |node, _| {
-/// #[derive(Clone, serde::Serialize, serde::Deserialize)]
+/// #[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 /// struct Report {
 ///     lines: Vec<String>,
 /// }
@@ -77,6 +86,7 @@ pub(crate) struct Code<K, V> {
     pub(crate) config: CacheConfig,
     loader: Option<Loader<K, V>>,
     prober: Option<Arc<Probe<K>>>,
+    equality: Option<Equality<V>>,
 }
 
 pub(crate) struct Inner<K: Key, V: Value> {
@@ -92,8 +102,11 @@ pub(crate) struct Inner<K: Key, V: Value> {
     breaker: Breaker,
     probe_breaker: Breaker,
     tasks: Tasks,
-    /// Newest first.
-    drift: Mutex<Vec<Drift>>,
+    transport: Transport<V>,
+    batch_size: BatchSize,
+    /// Whether a call has ever brought its own loader.
+    is_given_loaders: AtomicBool,
+    findings: Mutex<Findings>,
 }
 
 impl<K: Key, V: Value> Inner<K, V> {
@@ -103,6 +116,17 @@ impl<K: Key, V: Value> Inner<K, V> {
         query: Option<Planned>,
         code: Option<Code<K, V>>,
     ) -> Result<Arc<Self>> {
+        let (transport, batch_size) = match &code {
+            Some(code) => (Transport::for_computed(code.equality), BatchSize::for_a_loader()),
+            None => (Transport::Row, BatchSize::for_a_query()),
+        };
+        if node.shared.is_some() && policy.is_shared() && !transport.is_possible() {
+            let value = std::any::type_name::<V>();
+            tracing::warn!(
+                cache = policy.name,
+                "its values are not shared between nodes: derive PartialEq for {value}"
+            );
+        }
         let (coded, loader, prober) =
             code.map_or((None, None, None), |code| (Some(code.config), code.loader, code.prober));
         let setup = Setup::new(node, policy, query, prober.is_some(), Self::type_name(coded.is_some()))?;
@@ -124,7 +148,10 @@ impl<K: Key, V: Value> Inner<K, V> {
             breaker: Breaker::new(FAILURES_TO_OPEN),
             probe_breaker: Breaker::new(FAILURES_TO_OPEN),
             tasks: node.tasks.child(),
-            drift: Mutex::default(),
+            transport,
+            batch_size,
+            is_given_loaders: AtomicBool::new(false),
+            findings: Mutex::default(),
         });
         cache.warm_in_background(warm);
         Ok(cache)

@@ -30,7 +30,8 @@ impl<K: Key, V: Value> Inner<K, V> {
         let held = proof.inputs.version()?;
         let cache = self.clone();
         let run = move |keys| cache.clone().probe_all(keys);
-        let probed = self.probes.submit(&self.tasks, key.clone(), limits::BATCH_KEYS, run).await;
+        let probed = self.probes.submit(&self.tasks, key.clone(), limits::BATCH_KEYS, run);
+        let probed = within(setup.policy.load_timeout, "waiting for a probe", probed).await;
         let failed = |error: &Error| tracing::debug!(cache = setup.policy.name, %error, "a probe failed");
         let (version, began) = probed.inspect_err(failed).ok()?;
         let version = version?;

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -10,7 +11,7 @@ use super::flight::{Arrival, Boarding, Flight, Landed};
 use super::hit::Lack;
 use super::job::{Job, Purpose};
 use super::loader::Loader;
-use super::scope::Scope;
+use super::scope::{InnerRead, Scope};
 use super::setup::{Basis, Demand, Setup};
 use super::stats::Count;
 use super::{Inner, Value};
@@ -32,6 +33,8 @@ pub(super) struct Reader<K: Key, V: Value> {
     pub(super) loader: Option<Loader<K, V>>,
     /// The loader that makes this read.
     pub(super) parent: Option<Arc<Scope>>,
+    /// The loaders that may have spawned the task of this read, if it has no parent.
+    pub(super) possible_parents: Vec<Arc<Scope>>,
     /// Gathers the loads that the keys start, to make one job of them.
     pub(super) batch: Option<Mutex<Option<Job<K, V>>>>,
     /// Memory has just been asked, and had no entry.
@@ -52,15 +55,45 @@ impl<K: Key, V: Value> Inner<K, V> {
         mut demand: Demand,
         loader: Option<Loader<K, V>>,
     ) -> Reader<K, V> {
-        let (setup, parent) = (self.setup.load_full(), Scope::current());
+        let setup = self.setup.load_full();
+        let parent = demand.parent.clone().filter(|parent| !parent.has_ended()).or_else(Scope::current);
+        let mut possible_parents = Vec::new();
+        if parent.is_none() && self.node.spawns.include_this_task() {
+            // A crowd of tasks that read one cache is far more common than a loader that spawns one to read its
+            // own, and would tie that cache's keys to each other.
+            possible_parents = self.node.spawns.loaders_of_this_task();
+            possible_parents.retain(|loader| loader.cache != setup.tag_id);
+        }
+        if loader.is_some() && !self.is_given_loaders.load(Ordering::Relaxed) {
+            self.is_given_loaders.store(true, Ordering::Relaxed);
+        }
         // An outer value is proved as of its load's start, so all that goes into it must be too.
         let start = parent.as_ref().map_or(start, |parent| parent.ticket.began);
         if parent.is_some() {
             demand.bound = Duration::ZERO;
         }
-        let need = setup.need(&self.node, start, &demand);
+        let may_be_nested = !possible_parents.is_empty() && setup.basis == Basis::Log;
+        let need = setup.need(&self.node, start, if may_be_nested { &Demand::STRICT } else { &demand });
         let purpose = if demand.bypass { Purpose::Bypass } else { Purpose::Read };
-        Reader { setup, demand, need, purpose, loader, parent, batch: None, found_nothing: false }
+        Reader {
+            setup,
+            demand,
+            need,
+            purpose,
+            loader,
+            parent,
+            possible_parents,
+            batch: None,
+            found_nothing: false,
+        }
+    }
+
+    /// Tells the loaders that made this read, or may have, what their values now depend on.
+    fn pass_on(&self, reader: &Reader<K, V>, read: InnerRead<'_>) {
+        reader.parent.iter().for_each(|parent| parent.end_read(&reader.setup, read));
+        for loader in &reader.possible_parents {
+            loader.allow_for(&reader.setup, read, self.node.watches_tables);
+        }
     }
 
     /// Reads many keys with one barrier, and their loads in as few calls as the loader allows.
@@ -105,7 +138,7 @@ impl<K: Key, V: Value> Inner<K, V> {
                 && !reader.demand.unguarded
                 && !Box::pin(self.ask_guard(key, reader)).await?
             {
-                reader.parent.iter().for_each(|parent| parent.end_refused_read(setup));
+                self.pass_on(reader, InnerRead::Refusal);
                 return Ok(Read::empty(Outcome::NotVisible, Tier::Memory, Reason::Guard));
             }
             let Demand { bound, after, bypass, .. } = &reader.demand;
@@ -117,6 +150,11 @@ impl<K: Key, V: Value> Inner<K, V> {
             self.obtain(key, reader).await
         };
         let result = result.await.map_err(|error| setup.policy.blame(error));
+        // A parent's read that never ends stays unaccounted for by itself.
+        let kept_promise = |read: &Read<V>| !matches!(read.outcome, Outcome::StaleServed | Outcome::Degraded);
+        if reader.parent.is_none() && !result.as_ref().is_ok_and(kept_promise) {
+            self.pass_on(reader, InnerRead::Unaccountable);
+        }
         match &result {
             Ok(read) => self.count_read(setup, read.outcome, read.reason),
             // For a cache whose callers compute its values, this is the ordinary miss.
@@ -191,18 +229,21 @@ impl<K: Key, V: Value> Inner<K, V> {
     }
 
     fn look(self: &Arc<Self>, key: &K, reader: &Reader<K, V>, need: &Need) -> Look<V> {
-        let (setup, mut due) = (&reader.setup, None);
+        let (setup, mut due, mut awaits_loader) = (&reader.setup, None, false);
         let look =
             self.memory.get(key, |_, kept| match kept.proof.judge(need, &self.node.follower.history) {
                 Verdict::Current(proved) => {
                     due = kept.is_due(setup.policy.refresh_ahead, need.start).then_some(kept.proof.expires);
-                    reader.parent.iter().for_each(|parent| parent.inherit(setup, &kept.proof, true));
+                    awaits_loader = kept.awaits_loader();
+                    self.pass_on(reader, InnerRead::Entry(&kept.proof));
                     Look::Current(setup.answer(kept.content(), &kept.proof, need.start.since(proved)))
                 }
                 verdict => Look::Refused(verdict, kept.proof.clone()),
             });
         if let Some(expires) = due {
             self.refresh(key, reader, expires);
+        } else if awaits_loader && let Some(loader) = &reader.loader {
+            self.memory.lock(key).lend(key, Some(loader.clone()));
         }
         look.unwrap_or(Look::Nothing)
     }
@@ -252,7 +293,10 @@ impl<K: Key, V: Value> Inner<K, V> {
 
     fn deliver(&self, landed: &Landed<V>, reader: &Reader<K, V>, reason: Reason) -> Read<V> {
         let (entry, need) = (&landed.entry, &reader.need);
-        reader.parent.iter().for_each(|parent| parent.inherit(&reader.setup, &entry.proof, landed.storable));
+        self.pass_on(
+            reader,
+            if landed.storable { InnerRead::Entry(&entry.proof) } else { InnerRead::Unaccountable },
+        );
         let age = need.start.since(entry.proof.proved.get().max(need.at));
         let mut read = reader.setup.answer(entry.content.as_ref(), &entry.proof, age);
         read.tier = landed.tier;

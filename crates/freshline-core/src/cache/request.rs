@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 
+use super::scope::Scope;
 use super::setup::Demand;
 use super::{Inner, Value};
 use crate::{Key, Part, Read, Result, Token};
@@ -26,6 +27,11 @@ pub struct Request<'a, K: Key, V: Value, Keys: ?Sized = K> {
 }
 
 impl<K: Key, V: Value, Keys: ?Sized> Request<'_, K, V, Keys> {
+    pub(super) fn for_loader(mut self, loader: &Arc<Scope>) -> Self {
+        self.demand.parent = Some(loader.clone());
+        self.strict()
+    }
+
     /// Reflects every commit that finished before this read began, whatever the cache's freshness.
     ///
     /// ```

@@ -3,7 +3,7 @@
 mod decode;
 mod fields;
 
-use self::decode::decode;
+pub(super) use self::decode::decode;
 use super::Value;
 use super::flight::Landed;
 use super::job::{Job, Purpose, Results, Seat};
@@ -76,12 +76,16 @@ impl<K: Key, V: Value> Job<K, V> {
     }
 
     fn entry_of_row(&self, seat: &Seat<K, V>, row: Row) -> Result<Landed<V>> {
+        let text = match &row {
+            Row::Found(text, _) if self.shared_tier().is_some() => Some(text.clone()),
+            _ => None,
+        };
         let (content, version) = match row {
             Row::Found(value, version) => (Content::Found(decode(value)?), version),
             Row::Absent => (Content::Absent, None),
             Row::Hidden(version) => (Content::Hidden, version),
         };
         let inputs = seat.named.inputs.at_version(version, seat.named.versioned);
-        Ok(self.entry(content, inputs, None, seat.named.covered))
+        Ok(Landed { row: text, ..self.entry(content, inputs, None, seat.named.covered) })
     }
 }

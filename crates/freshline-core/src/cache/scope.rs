@@ -1,31 +1,23 @@
-//! What one call of a loader knows and learns. Reads made inside a loader find it in their task.
+//! What one call of a loader knows and learns. A read finds it through the loader's `Load`, or in its own task.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::setup::{Basis, Setup};
+use super::ticket::Ticket;
 use crate::backend::{Columns, Dependency, NodeId};
 use crate::clock::Moment;
 use crate::entry::Proof;
-use crate::follow::Reached;
 use crate::node::Revision;
 use crate::sync::Mutex;
-use crate::{Error, Part, Parts, Result, Tag, Version, limits};
+use crate::{Error, Part, Parts, Result, Tag, TagId, Version, limits};
 
 tokio::task_local! {
     static CURRENT: Arc<Scope>;
-}
-
-/// Where the history stood before a load began.
-#[derive(Debug, Clone)]
-pub(super) struct Ticket {
-    pub(super) began: Moment,
-    pub(super) step: u64,
-    /// Only taken where a stamp will be needed.
-    pub(super) reached: Option<Arc<Reached>>,
 }
 
 /// What a loader said about one key.
@@ -46,6 +38,39 @@ pub(super) struct Inherited {
     /// Reads that failed, were given up, or gave something that cannot be stored. The loader may have gone on
     /// without them, and nothing says what its value then depends on.
     pub(super) unaccounted: usize,
+    /// Whether there was a read that surely was the loader's.
+    pub(super) has_read: bool,
+}
+
+/// What a finished read gives the loader that made it.
+#[derive(Clone, Copy)]
+pub(super) enum InnerRead<'a> {
+    /// An entry that can be stored.
+    Entry(&'a Proof),
+    /// The guard said no. The guard's own read has passed on what that depends on.
+    Refusal,
+    /// An error, or an answer whose changes could go unheard.
+    Unaccountable,
+}
+
+impl Inherited {
+    fn add(&mut self, cache: &Setup, result: InnerRead<'_>) {
+        self.built_from.push(cache.revision);
+        match result {
+            InnerRead::Entry(inner) => {
+                self.built_from.extend(inner.inputs.built_from());
+                self.dependencies.extend(inner.inputs.all());
+                self.expires = self.expires.min(inner.expires);
+                self.private |= inner.inputs.is_private();
+            }
+            // A reload that changes the guard voids every key of the cache, so any one of them will do.
+            InnerRead::Refusal => {
+                self.dependencies
+                    .push(Dependency { tag: cache.tag.id().row("", ""), columns: Columns::INVALIDATED });
+            }
+            InnerRead::Unaccountable => self.unaccounted += 1,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -61,27 +86,33 @@ struct State {
 #[derive(Debug)]
 pub(super) struct Scope {
     pub(super) ticket: Ticket,
+    /// The tag of the cache that it loads for.
+    pub(super) cache: TagId,
     pub(super) basis: Basis,
     pub(super) node: NodeId,
     /// How many loaders stand above this one.
     pub(super) depth: usize,
     /// Tells a queued load that one which holds a permit is waiting for it, and lends that permit.
     pub(super) lent: Notify,
+    has_ended: AtomicBool,
     state: Mutex<State>,
 }
 
 impl Scope {
-    pub(super) fn new(ticket: Ticket, basis: Basis, node: NodeId, parent: Option<&Self>) -> Self {
+    pub(super) fn new(ticket: Ticket, setup: &Setup, node: NodeId, parent: Option<&Self>) -> Self {
         let inherited = Inherited {
             dependencies: Vec::new(),
             built_from: Vec::new(),
             expires: Moment::END,
             private: false,
             unaccounted: 0,
+            has_read: false,
         };
         Self {
             ticket,
-            basis,
+            cache: setup.tag_id,
+            basis: setup.basis,
+            has_ended: AtomicBool::new(false),
             node,
             depth: parent.map_or(0, |parent| parent.depth + 1),
             lent: Notify::new(),
@@ -109,6 +140,15 @@ impl Scope {
         CURRENT.scope(self.clone(), loader)
     }
 
+    pub(super) fn end(&self) {
+        self.has_ended.store(true, Ordering::Release);
+    }
+
+    /// Whether the job is over. A task that outlives it reads for itself.
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended.load(Ordering::Acquire)
+    }
+
     /// Makes room for notes on `keys`, and gives the index of the first.
     #[inline]
     pub(super) fn open_notes(&self, keys: impl Iterator<Item = Parts>) -> usize {
@@ -132,13 +172,16 @@ impl Scope {
         (state.notes[first..].iter_mut().map(std::mem::take).collect(), state.inherited.clone())
     }
 
-    /// Checks that this loader may read a cache. The read is unaccounted for until [`Scope::inherit`].
+    /// Checks that this loader may read a cache. The read is unaccounted for until [`Scope::end_read`].
     pub(super) fn begin_read(&self, node: NodeId, inner: Basis, watches_tables: bool) -> Result<()> {
-        self.state.lock().inherited.unaccounted += 1;
-        let by_log = self.basis == Basis::Log;
+        {
+            let inherited = &mut self.state.lock().inherited;
+            inherited.unaccounted += 1;
+            inherited.has_read = true;
+        }
         let fault = if node != self.node {
             "a loader read a cache of another node, whose changes it cannot follow: use one node for both"
-        } else if by_log && (inner == Basis::Probe || inner == Basis::Ttl && watches_tables) {
+        } else if !self.can_follow(inner, watches_tables) {
             "a loader whose values the change log proves read this cache, which the log does not prove: \
              give both the same kind of freshness, or read the source in the loader"
         } else if self.depth >= limits::NESTING {
@@ -147,6 +190,11 @@ impl Scope {
             return Ok(());
         };
         Err(Error::Config(fault.into()))
+    }
+
+    /// Whether this loader's values would hear of the changes to a cache that is proved by `inner`.
+    fn can_follow(&self, inner: Basis, watches_tables: bool) -> bool {
+        self.basis != Basis::Log || inner == Basis::Log || inner == Basis::Ttl && !watches_tables
     }
 
     /// One viewer's answer must not go into an entry that another viewer can read.
@@ -159,24 +207,21 @@ impl Scope {
         ))
     }
 
-    pub(super) fn inherit(&self, cache: &Setup, inner: &Proof, storable: bool) {
+    pub(super) fn end_read(&self, cache: &Setup, read: InnerRead<'_>) {
         let inherited = &mut self.state.lock().inherited;
-        inherited.built_from.extend(inner.inputs.built_from().iter().chain([&cache.revision]));
-        inherited.dependencies.extend(inner.inputs.all());
-        inherited.expires = inherited.expires.min(inner.expires);
-        inherited.private |= inner.inputs.is_private();
-        inherited.unaccounted -= usize::from(storable);
+        inherited.add(cache, read);
+        inherited.unaccounted -= 1;
     }
 
-    /// Accounts for a read of `cache` that its guard refused. The guard's own read has passed on what the refusal
-    /// depends on, but for the choice of that guard, which a reload can change.
-    pub(super) fn end_refused_read(&self, cache: &Setup) {
+    /// Takes in a read that [may have been](super::spawns) this loader's. What would fail a read that surely was
+    /// only keeps the value from being stored.
+    pub(super) fn allow_for(&self, cache: &Setup, read: InnerRead<'_>, watches_tables: bool) {
         let inherited = &mut self.state.lock().inherited;
-        inherited.built_from.push(cache.revision);
-        inherited
-            .dependencies
-            .push(Dependency { tag: cache.tag.id().row("", ""), columns: Columns::INVALIDATED });
-        inherited.unaccounted -= 1;
+        if self.can_follow(cache.basis, watches_tables) && inherited.built_from.len() < limits::DEPENDENCIES {
+            inherited.add(cache, read);
+        } else {
+            inherited.unaccounted += 1;
+        }
     }
 
     /// Records that this load waits for `other`, unless `other` already waits for it. `graph` is the node's

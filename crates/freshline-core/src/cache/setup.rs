@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
 use super::AnyCache;
+use super::scope::Scope;
 use crate::backend::{Bound, Columns, Dependency, Position, Query};
 use crate::clock::Moment;
 use crate::entry::Need;
@@ -61,13 +62,27 @@ pub(crate) struct Demand {
     pub(super) viewer: Option<Part>,
     /// The value goes to nobody, so no guard is asked.
     pub(super) unguarded: bool,
+    /// The loader that reads through its `Load`.
+    pub(super) parent: Option<Arc<Scope>>,
 }
 
 impl Demand {
-    pub(super) const NONE: Self =
-        Self { bound: Duration::MAX, after: None, bypass: false, viewer: None, unguarded: false };
-    pub(super) const STRICT: Self =
-        Self { bound: Duration::ZERO, after: None, bypass: false, viewer: None, unguarded: false };
+    pub(super) const NONE: Self = Self {
+        bound: Duration::MAX,
+        after: None,
+        bypass: false,
+        viewer: None,
+        unguarded: false,
+        parent: None,
+    };
+    pub(super) const STRICT: Self = Self {
+        bound: Duration::ZERO,
+        after: None,
+        bypass: false,
+        viewer: None,
+        unguarded: false,
+        parent: None,
+    };
 
     pub(super) fn follow(&mut self, token: Token) {
         // No node reaches this position, so a garbled token, or two of different epochs, cost a barrier.
@@ -83,7 +98,7 @@ impl Demand {
 }
 
 /// A key that the cache accepts.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct Named {
     /// In its one spelling.
     pub(super) parts: Parts,
@@ -118,7 +133,7 @@ pub(super) struct Setup {
     pub(super) standing: Standing,
     pub(super) guard: OnceLock<Weak<dyn AnyCache>>,
     bound: Duration,
-    tag_id: TagId,
+    pub(super) tag_id: TagId,
     shared_prefix: String,
 }
 
@@ -145,6 +160,12 @@ impl Setup {
                  since settle does not reach it"
                     .into(),
             )));
+        }
+        if basis == Basis::Log {
+            let mut declared = policy.config.depends_on.iter().flatten();
+            declared
+                .try_for_each(|each| node.check_announced(each.tag()))
+                .map_err(|error| policy.blame(error))?;
         }
         let defining = serde_json::json!([
             policy.defining(),

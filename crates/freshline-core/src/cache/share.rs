@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::envelope::{self, Header};
+use super::envelope::Header;
 use super::flight::Landed;
-use super::job::{Job, Purpose, Seat, Seats};
+use super::job::{Job, Purpose, Results, Seat, Seats};
 use super::setup::{Basis, Named, Setup};
 use super::stats::Count;
+use super::ticket::Progress;
 use super::{Inner, Value};
 use crate::backend::{Stamp, Stored, Write};
 use crate::clock::Moment;
@@ -24,6 +24,8 @@ use crate::{Key, Reason, Result, Tier};
 const WAITS: usize = 3;
 /// How long a load that a loader waits for will wait for another node's lock.
 const NESTED_WAIT: Duration = Duration::from_millis(100);
+/// How long a load waits to hear of the latest commits. It is right without them, but may be wasted.
+const CATCH_UP: Duration = Duration::from_millis(250);
 
 /// What the shared tier had for a key.
 pub(super) enum Offer<V> {
@@ -46,7 +48,7 @@ impl<K: Key, V: Value> Inner<K, V> {
             Stored::Nothing => return Offer::Nothing,
             Stored::Unreadable => None,
             Stored::Entry { bytes, remaining } => {
-                envelope::decode::<V>(bytes).map(|parts| (parts, *remaining))
+                self.transport.unpack(bytes).map(|parts| (parts, *remaining))
             }
         };
         let ours =
@@ -89,17 +91,25 @@ impl<K: Key, V: Value> Inner<K, V> {
     }
 
     /// The write that shares `entry`, which began at `began` by the tier's clock and has `life` from then.
+    /// A query's entry needs its `row`.
     pub(super) fn write(
+        &self,
         setup: &Setup,
         entry: &Entry<V>,
+        row: Option<bytes::Bytes>,
         stamp: Stamp,
         began: Duration,
         life: Duration,
     ) -> Option<Write> {
         let (epoch, order) = (stamp.position.epoch, stamp.position.order());
         let header = Header { definition: setup.definition, stamp, inputs: entry.proof.inputs.clone(), life };
-        let bytes = Bytes::from(envelope::encode(&header, &entry.content)?);
+        let bytes = self.transport.pack(&setup.policy.name, &header, &entry.content, row)?;
         Some(Write { bytes, epoch, order, began, life })
+    }
+
+    /// The shared tier, if this cache's entries may go there.
+    pub(super) fn shared(&self, setup: &Setup) -> Option<&SharedLink> {
+        self.node.shared.as_ref().filter(|_| setup.policy.is_shared() && self.transport.is_possible())
     }
 
     pub(super) fn shared_result<T>(&self, result: Result<T>) -> Option<T> {
@@ -139,8 +149,8 @@ impl<K: Key, V: Value> Job<K, V> {
             Basis::Probe => true,
             Basis::Ttl => self.need.at <= self.need.start,
         };
-        let wanted = provable && self.purpose != Purpose::Bypass && self.setup.policy.is_shared();
-        node.shared.as_ref().filter(|shared| wanted && shared.is_usable())
+        let wanted = provable && self.purpose != Purpose::Bypass;
+        self.cache.shared(&self.setup).filter(|shared| wanted && shared.is_usable())
     }
 
     /// Lands every seat: from the tier, by a load under the key's lock, or after waiting for its holder.
@@ -159,15 +169,19 @@ impl<K: Key, V: Value> Job<K, V> {
         let answered = stored.is_some();
         self.take_offers(&mut open, stored.unwrap_or_default(), self.scope.ticket.began).await;
 
-        let (owner, timeout) = (fastrand::u64(..), self.setup.policy.load_timeout);
+        let (owner, load_timeout) = (fastrand::u64(..), self.setup.policy.load_timeout);
         let mut deadline = None;
         let loads = self.setup.query.is_some() || self.loader().is_some();
+        if loads && !open.is_empty() && self.scope.ticket.is_provisional() {
+            cache.node.follower.start_barrier(self.scope.ticket.began);
+        }
         for waits in (0..=WAITS).take_while(|_| answered && loads && shared.is_writable()) {
             if open.is_empty() {
                 return;
             }
             let asked = clock.now();
-            let Some(claims) = cache.shared_result(shared.claim(&keys(&open), owner, timeout).await) else {
+            let Some(claims) = cache.shared_result(shared.claim(&keys(&open), owner, load_timeout).await)
+            else {
                 break;
             };
             let (now, mut stored) = (clock.now(), Vec::new());
@@ -182,7 +196,7 @@ impl<K: Key, V: Value> Job<K, V> {
                 cache.shared_result(shared.finish(&needless, owner).await);
             }
             // Its own locks go first, so that no node holds one while it waits for another.
-            let deadline = deadline.get_or_insert_with(|| Instant::now() + timeout);
+            let deadline = deadline.get_or_insert_with(|| Instant::now() + load_timeout);
             let patient = waits < WAITS && Instant::now() < *deadline;
             let mine = open.extract_if(.., |each| each.won || each.seat.supersedes || !patient).collect();
             self.load_and_share(shared, mine, owner).await;
@@ -229,7 +243,10 @@ impl<K: Key, V: Value> Job<K, V> {
             each.had_stale |= matches!(offer, Offer::Stale);
             let Offer::Entry(entry) = offer else { return };
             if self.accepts(seat, &entry, need).await {
-                self.land(seat, Ok(Landed { entry, tier: Tier::Shared, storable: true, reason: None }));
+                self.land(
+                    seat,
+                    Ok(Landed { entry, tier: Tier::Shared, storable: true, reason: None, row: None }),
+                );
             } else {
                 each.had_stale = true;
             }
@@ -249,19 +266,56 @@ impl<K: Key, V: Value> Job<K, V> {
         matches!(entry.proof.judge(need, &self.cache.node.follower.history), Verdict::Current(_))
     }
 
-    async fn load_and_share(&self, shared: &SharedLink, open: Vec<Open<'_, K, V>>, owner: u64) {
-        if open.is_empty() {
+    /// Takes the ticket again, once the node has heard of what committed before the job began. Otherwise a row
+    /// that is read right after its write would be loaded again and again:
+    ///   1. the row commits
+    ///   2. the ticket is taken, and the load reads the new row
+    ///   3. a poll brings the commit, which voids the value here and its stamp on every other node
+    async fn renew_ticket(&self) {
+        let (node, ticket) = (&self.cache.node, &self.scope.ticket);
+        if !ticket.is_provisional() {
             return;
         }
-        let seats: Seats<'_, K, V> = open.iter().map(|each| each.seat).collect();
-        let mut results = self.load(&seats).await;
+        if !node.follower.is_failing() {
+            let patience = CATCH_UP.min(self.setup.policy.load_timeout / 10);
+            timeout(patience, node.follower.barrier(ticket.began)).await.ok();
+        }
+        // The new ticket vouches for all that the job has read so far, so all of that must still hold.
+        let progress = Progress::of(node);
+        let still_holds = |seat: &Seat<K, V>| {
+            self.setup.bind(node, seat.key.to_parts()).is_ok_and(|named| named == seat.named)
+                && seat.previous.as_ref().is_none_or(|entry| node.follower.history.spares(&entry.proof))
+        };
+        let is_same_setup = std::ptr::eq(&**self.cache.setup.load(), &*self.setup);
+        ticket.confirm((is_same_setup && self.seats.iter().all(still_holds)).then_some(progress));
+    }
+
+    async fn load_and_share(&self, shared: &SharedLink, mut open: Vec<Open<'_, K, V>>, owner: u64) {
+        while !open.is_empty() {
+            self.renew_ticket().await;
+            let seats: Seats<'_, K, V> = open.iter().map(|each| each.seat).collect();
+            let mut results = self.load(&seats).await;
+            let others = open.split_off(results.len());
+            self.publish(shared, std::mem::replace(&mut open, others), &mut results, owner).await;
+            self.land_all(&seats, results);
+        }
+    }
+
+    /// Writes what was loaded to the tier, and frees its locks.
+    async fn publish(
+        &self,
+        shared: &SharedLink,
+        open: Vec<Open<'_, K, V>>,
+        results: &mut Results<V>,
+        owner: u64,
+    ) {
         let (mut finished, mut hidden) = (Vec::new(), Vec::new());
-        for (each, result) in open.into_iter().zip(&mut results) {
+        for (each, result) in open.into_iter().zip(results) {
             // If the key has changed, the load may have reached another copy of the database.
             let claimed = each
                 .claimed
                 .filter(|_| each.key == self.setup.shared_key(&self.cache.node, &each.seat.named));
-            let write = result.as_ref().ok().zip(claimed).and_then(|(landed, at)| self.shareable(landed, at));
+            let write = result.as_mut().ok().zip(claimed).and_then(|(landed, at)| self.shareable(landed, at));
             if let Ok(landed) = result {
                 landed.reason = landed.reason.or(each.had_stale.then_some(Reason::Changed));
                 if write.is_none() && matches!(landed.entry.content, Content::Hidden) {
@@ -278,10 +332,10 @@ impl<K: Key, V: Value> Job<K, V> {
         if !finished.is_empty() && shared.is_usable() {
             self.cache.shared_result(shared.finish(&finished, owner).await);
         }
-        self.land_all(&seats, results);
     }
 
-    fn shareable(&self, landed: &Landed<V>, (began, claimed): (Duration, Moment)) -> Option<Write> {
+    fn shareable(&self, landed: &mut Landed<V>, (began, claimed): (Duration, Moment)) -> Option<Write> {
+        let row = landed.row.take();
         let (entry, history) = (&landed.entry, &self.cache.node.follower.history);
         let life = entry.proof.expires.since(claimed);
         if !landed.storable
@@ -291,7 +345,7 @@ impl<K: Key, V: Value> Job<K, V> {
         {
             return None;
         }
-        let stamp = self.scope.ticket.reached.as_ref()?.stamp(&entry.proof.inputs);
-        Inner::<K, V>::write(&self.setup, entry, stamp, began, life)
+        let stamp = self.scope.ticket.stamp(&entry.proof.inputs)?;
+        self.cache.write(&self.setup, entry, row, stamp, began, life)
     }
 }

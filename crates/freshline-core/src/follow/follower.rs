@@ -164,6 +164,13 @@ impl Follower {
         Some(self.watermark()).filter(|watermark| *watermark >= at).ok_or_else(failure)
     }
 
+    /// Has the poll of a [barrier](Self::barrier) sent, without waiting for it.
+    pub(crate) fn start_barrier(&self, at: Moment) {
+        if self.watermark() < at {
+            self.waiters.want(at, None);
+        }
+    }
+
     /// Waits until everything that has committed by now is applied.
     pub(crate) async fn catch_up(&self) -> Result<()> {
         self.barrier(self.clock.now().next()).await.map(drop)

@@ -2,13 +2,12 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use super::revisions::{Revision, Revisions};
 use super::{Configured, Context, Node};
 use crate::cache::{AnyCache, Code, Inner, cache_tag};
-use crate::{Cache, CacheBuilder, CacheConfig, Error, Json, Key, Parts, Policy, Result, Value};
+use crate::{Cache, CacheBuilder, CacheConfig, Error, Json, Key, Parts, Policy, Result, Tag, Value};
 
 #[derive(Default)]
 pub(super) struct Caches {
@@ -44,7 +43,7 @@ impl Caches {
         if self.revisions.insert(Revision::of(&policy)) {
             node.void_caches([policy.name.as_str()]);
         }
-        node.has_several_caches.store(self.revisions.len() > 1, Ordering::Relaxed);
+        node.count_caches(self.revisions.len());
     }
 
     fn query<K: Key, V: Value>(&mut self, node: &Arc<Context>, name: &str) -> Result<Arc<Inner<K, V>>> {
@@ -79,7 +78,7 @@ impl Caches {
         for policy in configured.policies.values().chain(in_force.iter().rev()) {
             self.revisions.insert(Revision::of(policy));
         }
-        node.has_several_caches.store(self.revisions.len() > 1, Ordering::Relaxed);
+        node.count_caches(self.revisions.len());
         // An open cache has voided its own dependents. One that was never opened here can have some too, which
         // came from the shared tier.
         let open: BTreeSet<_> = in_force.iter().map(|policy| &policy.name).collect();
@@ -126,11 +125,29 @@ impl Context {
         revisions.iter().all(|revision| self.caches.lock().revisions.contains(revision))
     }
 
+    /// A node with one cache is spared the work of keeping caches apart.
+    fn count_caches(&self, caches: usize) {
+        self.gate.share_among(caches);
+        self.spawns.set_needed(caches > 1);
+    }
+
     fn void_caches<'a>(&self, names: impl IntoIterator<Item = &'a str>) {
         let tags: Vec<_> = names.into_iter().map(|name| cache_tag(name).id()).collect();
         if !tags.is_empty() {
             self.follower.history.void(tags, false);
         }
+    }
+
+    /// Refuses a dependency that the log is to prove, and that nothing would ever write to the log.
+    pub(crate) fn check_announced(&self, tag: &Tag) -> Result<()> {
+        if tag.is_own() || !self.refuses_tables {
+            return Ok(());
+        }
+        Err(Error::Config(format!(
+            "it depends on the table {}, but this node has no database, so no write would reach it: give the node \
+             its database, or set source.log = false if you announce every change with invalidate or apply",
+            tag.table_name()
+        )))
     }
 
     /// Finds a dependency that is not watched now, and not at the first load.

@@ -1,9 +1,14 @@
 //! What one node says about itself.
 
+use futures_util::{StreamExt, stream};
+
 use super::{Context, Fleet, Node, Subject};
 use crate::clock::Moment;
 use crate::report::{Audit, CacheReport, ChangeReport, Explanation, NodeReport};
 use crate::{EventOutcome, Parts, Result, Tag};
+
+/// An audit of one cache spends most of its time waiting.
+const AUDITS_AT_ONCE: usize = 4;
 
 impl Context {
     pub(super) fn count(&self, name: &'static str, by: u64) {
@@ -61,11 +66,8 @@ impl Context {
     }
 
     pub(super) async fn audit(&self, sample: usize) -> Vec<Audit> {
-        let mut audits = Vec::new();
-        for cache in self.open_caches() {
-            audits.push(cache.audit(sample).await);
-        }
-        audits
+        let audits: Vec<_> = self.open_caches().into_iter().map(|cache| cache.audit(sample)).collect();
+        stream::iter(audits).buffered(AUDITS_AT_ONCE).collect().await
     }
 }
 

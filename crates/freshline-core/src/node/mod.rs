@@ -15,7 +15,6 @@ mod write;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio_util::sync::DropGuard;
@@ -31,6 +30,7 @@ pub(crate) use self::tasks::Tasks;
 use crate::backend::{Log, MemoryLog, NodeId, Position, SharedTier, Source};
 use crate::batcher::Batcher;
 use crate::breaker::Breaker;
+use crate::cache::Spawns;
 use crate::clock::Moment;
 use crate::follow::{Follower, Settler};
 use crate::sync::Mutex;
@@ -89,9 +89,7 @@ pub(crate) struct Context {
     pub(crate) follower: Arc<Follower>,
     pub(crate) watches_tables: bool,
     pub(crate) audits: bool,
-    pub(crate) refuses_tables: bool,
-    /// Whether more than one cache is configured or open.
-    pub(crate) has_several_caches: AtomicBool,
+    pub(crate) spawns: Spawns,
     pub(crate) source: Option<Arc<dyn Source>>,
     pub(crate) shared: Option<SharedLink>,
     pub(crate) replica_breaker: Breaker,
@@ -102,6 +100,7 @@ pub(crate) struct Context {
     settler: Settler,
     rounds: Arc<Batcher<(), Position>>,
     logs_writes: bool,
+    refuses_tables: bool,
     caches: Mutex<Caches>,
     reloading: tokio::sync::Mutex<()>,
     counts: Mutex<BTreeMap<&'static str, u64>>,
@@ -150,7 +149,7 @@ impl Node {
             watches_tables: log.watches_tables(),
             audits: options.audit_interval.is_some(),
             refuses_tables: options.refuses_tables,
-            has_several_caches: AtomicBool::new(false),
+            spawns: Spawns::default(),
             source: options.source,
             shared: options.shared.map(|tier| SharedLink::new(tier, clock.clone(), tasks.clone())),
             replica_breaker: Breaker::new(3),

@@ -15,11 +15,12 @@ async fn strict_readers_and_batches_share_one_barrier_and_a_miss_needs_none() {
     let polls = || member.link.calls(Call::Poll);
     let (keys, before): (Vec<i64>, _) = ((1..=500).collect(), polls());
     member.notes.get_many(&keys).await.unwrap();
-    assert_eq!((polls() - before, member.link.calls(Call::Load)), (0, 1));
+    // A query that has never run is given 16 keys, and each quick call makes the next one eight times as long.
+    assert_eq!((polls() - before, member.link.calls(Call::Load)), (0, 3));
     member.notes.get_many(&keys).await.unwrap();
     assert_eq!(polls() - before, 1);
     join_all((0..100).map(|_| member.spawn_read())).await;
-    assert_eq!((polls() - before, member.link.calls(Call::Load)), (2, 1));
+    assert_eq!((polls() - before, member.link.calls(Call::Load)), (2, 3));
 }
 
 #[tokio::test(start_paused = true)]

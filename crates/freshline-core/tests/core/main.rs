@@ -1,6 +1,7 @@
 //! The core's behaviour, on paused time.
 
 mod access;
+mod audit;
 mod barriers;
 mod degrade;
 mod expiry;
@@ -16,4 +17,5 @@ mod reloads;
 mod second_hand;
 mod settle;
 mod source;
+mod spawned;
 mod versions;

@@ -1,7 +1,7 @@
-use freshline_core::{Error, Node, NodeOptions, Outcome, limits};
+use freshline_core::{Error, Load, Node, NodeOptions, Outcome, limits};
 use futures_util::future::join_all;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::source::*;
 
@@ -85,4 +85,68 @@ async fn configured_keys_are_warm_before_their_first_read() {
         (Outcome::HitCurrent, Outcome::HitCurrent)
     );
     assert!(source.builder(&node, "other", json!({"warm": ["x"]})).build().is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_whose_slow_loads_fill_the_queue_delays_no_other() {
+    let node = Node::start(NodeOptions { max_loads: 8, ..options(json!({})) }).await.unwrap();
+    let (slow, fast) = (Source::default(), Source::default());
+    let (crowded, other) =
+        (slow.cache(&node, json!({})), fast.builder(&node, "fast", json!({})).build().unwrap());
+    (slow.state().delay, fast.state().delay) = (millis(3000), millis(1));
+    let crowd: Vec<_> = (0..limits::QUEUED_LOADS as u64 + 100).map(|key| spawn_get(&crowded, key)).collect();
+    quiesce().await;
+    let began = Instant::now();
+    other.get_many(&Vec::from_iter(0..50)).await.unwrap();
+    assert!(began.elapsed() < millis(1000), "it waited for a slow load");
+
+    // With a crowd of its own, it gets half of the permits that are not held back as the slow loads end.
+    fast.state().delay = millis(3000);
+    let second: Vec<_> = (100..200).map(|key| spawn_get(&other, key)).collect();
+    sleep(millis(3500)).await;
+    assert!(matches!((slow.state().running, fast.state().running), (4, 3) | (3, 4)));
+    join_all(crowd.into_iter().chain(second)).await;
+    assert_eq!((node.report().loads_running, node.report().loads_queued), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_loader_that_times_out_is_given_fewer_keys_at_a_time() {
+    let loader = |loads: Vec<Load<u64>>| async move {
+        sleep(millis(12) * loads.len() as u32).await;
+        Ok::<_, Error>(vec![1; loads.len()])
+    };
+    let cache = node().await.cache::<u64, i64>("rows").ttl(MINUTE).batch_loader(loader).build().unwrap();
+    let keys = Vec::from_iter(0..1000);
+    assert!(matches!(cache.get_many(&keys).await, Err(Error::Unavailable(_))));
+    assert_eq!(cache.get_many(&keys).await.unwrap(), [Some(1); 1000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn probes_of_one_key_are_merged_and_abandoned_ones_are_not_sent() {
+    let (node, source) = (node().await, Source::with([(1, 1), (2, 1), (3, 1)]));
+    let cache = source.probed(&node, json!({}));
+    cache.warm(&[1, 2, 3]).await.unwrap();
+    quiesce().await;
+    let running = spawn_get(&cache, 3);
+    quiesce().await;
+    assert!(timeout(millis(1), cache.get_many(&[2; 1000])).await.is_err());
+    cache.get_many(&[1; 1000]).await.unwrap();
+    running.await.unwrap().unwrap();
+    assert_eq!(source.state().probes, [1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_loads_when_its_probe_is_late_or_the_queue_of_probes_is_full() {
+    let (node, source) = (node().await, Source::with((0..12_000).map(|key| (key, 1))));
+    let hangs = |_| std::future::pending::<Result<Vec<Option<i64>>, Error>>();
+    let cache = source.builder(&node, "rows", json!({})).probe(hangs).build().unwrap();
+    cache.warm(&Vec::from_iter(0..12_000)).await.unwrap();
+    quiesce().await;
+    let (began, first) = (Instant::now(), spawn_get(&cache, 0));
+    quiesce().await;
+    let reads: Vec<_> = (1..12_000).map(|key| spawn_get(&cache, key)).chain([first]).collect();
+    quiesce().await;
+    assert_eq!(reads.iter().filter(|read| !read.is_finished()).count(), 1 + 10_000);
+    assert!(join_all(reads).await.into_iter().all(|read| matches!(read, Ok(Ok(Some(1))))));
+    assert!(began.elapsed() < millis(10_100));
 }

@@ -332,3 +332,37 @@ async fn an_entry_that_the_tier_keeps_past_its_life_is_refused() {
     model.tier.overwrite(&key, short_lived);
     assert_eq!(Member::join(&model, Strict).await.read().await.2, Tier::Source);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_three_nodes_read_before_they_have_heard_of_its_write_is_loaded_once() {
+    for freshness in [Strict, BOUNDED] {
+        let model = shared().await;
+        let members = join_all([0; 3].map(|_| Member::join(&model, freshness))).await;
+        model.database.set(Table::Notes, 1, 2);
+        let mut gate = members[0].link.hold_reply(Call::Load);
+        let mut reads = vec![members[0].spawn_read()];
+        gate.reached().await;
+        for _ in 0..10 {
+            reads.extend(members.iter().map(Member::spawn_read));
+            sleep(millis(100)).await;
+        }
+        gate.open();
+        assert!(join_all(reads).await.into_iter().all(|read| read.unwrap() == 2));
+        assert_eq!(members.iter().map(|member| member.link.calls(Call::Load)).sum::<usize>(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_between_the_start_of_a_job_and_its_load_still_voids_the_value() {
+    let model = shared().await;
+    model.database.update(Table::Notes, 1, |row| row.visible = false);
+    let member = Member::join(&model, Strict).await;
+    let (mut gate, reading) = (member.link.hold_reply(Call::Claim), member.spawn_read());
+    gate.reached().await;
+    let hiding =
+        freshline_core::CacheConfig { visible_column: Some("visible".into()), ..Select::Note.config(Strict) };
+    member.node.reload(&[("note".to_owned(), hiding)].into()).await.unwrap();
+    gate.open();
+    reading.await.unwrap();
+    assert_eq!(member.notes.get(&1).await.unwrap(), None);
+}

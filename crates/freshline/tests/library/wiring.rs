@@ -166,7 +166,10 @@ async fn events_from_nats_void_entries() {
     let jetstream = async_nats::jetstream::new(async_nats::connect(nats.url()).await.unwrap());
     jetstream.create_stream("users").await.unwrap();
     let consumer = Consumer::connect(&format!("{}/users", nats.url()), "crm").await.unwrap();
-    let node = with("[caches.name]\nttl = '10m'\ndepends_on = ['users.id = $1']").start().await.unwrap();
+    let node = with("source.log = false\n[caches.name]\nttl = '10m'\ndepends_on = ['users.id = $1']")
+        .start()
+        .await
+        .unwrap();
     let cache = names(&node);
     assert_eq!(name(&cache, "Ada").await, "Ada");
 
@@ -272,4 +275,33 @@ async fn write_through_reloads_a_value_that_is_made_from_a_table_and_more() {
         let read = seats.read(&1).await.unwrap();
         assert_eq!((read.value(), read.outcome()), (Some(&50), Outcome::HitCurrent), "{name}");
     }
+}
+
+#[tokio::test]
+async fn with_no_database_a_table_is_a_dependency_only_if_the_application_says_that_it_announces_changes() {
+    let learning = |load: freshline::Load<u64>| async move {
+        load.depends_on(Tag::row("invoices", "id", 7));
+        Ok::<_, Error>("Ada".to_string())
+    };
+    let declaring = |node: &Freshline| {
+        node.cache::<u64, u64>("total").ttl(Duration::from_secs(60)).depends_on(["invoices.id = $1"]).build()
+    };
+    let (forgetful, fix) =
+        (with("").start().await.unwrap(), ["invoices", "no database", "source.log = false"]);
+    refused(declaring(&forgetful), &fix);
+    refused(names(&forgetful).get_or_load(&7, learning).await, &fix);
+
+    let announcing = with("source.log = false").start().await.unwrap();
+    declaring(&announcing).unwrap();
+    names(&announcing).get_or_load(&7, learning).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_batch_that_takes_longer_than_load_timeout_is_loaded_in_parts() {
+    let (_server, pool) = postgres().await;
+    let slow = "source.log = false\n[caches.slow]\nttl = '10m'\nfreshness = 'ttl'\nload_timeout = '3s'\n\
+                query = 'SELECT $1::int AS id, pg_sleep(0.004)::text AS pause'";
+    let cache = with(slow).postgres(pool).start().await.unwrap().query::<i32, Value>("slow").unwrap();
+    let rows = cache.get_many(&Vec::from_iter(0..1000)).await.unwrap();
+    assert!(rows.into_iter().zip(0..).all(|(row, id)| row.unwrap()["id"] == id));
 }

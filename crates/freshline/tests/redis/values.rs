@@ -7,7 +7,7 @@ use freshline::{Answer, CacheConfig, Freshline, Tier, Value};
 use freshline_testkit::Redis;
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Api, HOUR, count, entries, json, node, read};
+use crate::support::{Api, Database, HOUR, count, entries, json, node, read};
 
 struct Pair {
     a: Freshline,
@@ -16,7 +16,7 @@ struct Pair {
 }
 
 /// What a cache with an empty memory gives, if its loader would answer `source`.
-async fn cold<V: Value>(node: &Freshline, name: &str, source: Option<V>) -> (Option<V>, Tier) {
+async fn cold<V: Value + PartialEq>(node: &Freshline, name: &str, source: Option<V>) -> (Option<V>, Tier) {
     let answer =
         move |_| std::future::ready(io::Result::Ok(source.clone().map_or(Answer::Absent, Answer::Found)));
     read(&node.cache::<u64, V>(name).ttl(HOUR).loader::<_, Answer<V>, _>(answer).build().unwrap(), 1).await
@@ -62,6 +62,78 @@ async fn a_value_that_messagepack_would_flatten_is_never_changed_on_the_way() {
     pair.passes("nested", Some(Some(None::<u8>))).await;
     pair.passes("column", Some(vec![Some(serde_json::Value::Null), None])).await;
     pair.passes("unit", Some(Some(()))).await;
+}
+
+#[tokio::test]
+async fn a_value_that_serde_would_change_is_loaded_by_each_node() {
+    /// Each field is lost in its own way, unless it has its default.
+    #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+    #[serde(default)]
+    struct User {
+        active: bool,
+        #[serde(skip)]
+        suspended: bool,
+        #[serde(skip_serializing)]
+        secret: Option<String>,
+        #[serde(skip_deserializing)]
+        balance: i64,
+        #[serde(serialize_with = "whole_seconds")]
+        seen: f64,
+        amount: Option<Amount>,
+    }
+    #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Amount {
+        Cents(i64),
+        Points(i64),
+    }
+    fn whole_seconds<S: serde::Serializer>(time: &f64, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_f64(time.floor())
+    }
+
+    let (pair, whole) =
+        (Pair::start().await, User { active: true, amount: Some(Amount::Cents(5)), ..User::default() });
+    assert_eq!(pair.passes("whole", Some(whole.clone())).await, Tier::Shared);
+    for (name, user) in [
+        ("skip", User { suspended: true, ..whole.clone() }),
+        ("skip-serializing", User { secret: Some("s".into()), ..whole.clone() }),
+        ("skip-deserializing", User { balance: 500, ..whole.clone() }),
+        ("rounded", User { seen: 1.5, ..whole.clone() }),
+        ("untagged", User { amount: Some(Amount::Points(5)), ..whole.clone() }),
+    ] {
+        assert_eq!(pair.passes(name, Some(vec![std::sync::Arc::new(user)])).await, Tier::Source, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_computed_struct_that_cannot_be_compared_is_never_shared() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct User {
+        #[serde(skip)]
+        suspended: bool,
+    }
+    let pair = Pair::start().await;
+    for node in [&pair.a, &pair.b] {
+        let users = node.cache::<u64, User>("user").ttl(HOUR).build().unwrap();
+        let user = users.get_or_load(&1, |_| async { io::Result::Ok(User { suspended: true }) }).await;
+        assert!(user.unwrap().unwrap().suspended);
+    }
+    assert!(entries(&pair.redis).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_querys_row_is_shared_whole_whatever_its_type_would_serialize() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Item {
+        #[serde(skip_serializing)]
+        n: Option<i64>,
+    }
+    let (database, redis) = tokio::join!(Database::start(), Redis::start());
+    for expected in [Tier::Source, Tier::Shared] {
+        let (item, tier) =
+            read(&database.node(&redis.url()).await.query::<u64, Item>("strict").unwrap(), 1).await;
+        assert_eq!((item.unwrap().n, tier), (Some(1), expected));
+    }
 }
 
 /// Every expansion has the same type name, as two releases of one program do.

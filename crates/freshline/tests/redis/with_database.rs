@@ -47,7 +47,7 @@ async fn a_row_that_turns_private_leaves_redis_and_stays_hidden_after_a_restore(
     let a = database.on_new_node(&redis.url()).await;
     a.get(&1).await.unwrap();
     let (dump, key) = (redis.save().await, entries(&redis).await.remove(0));
-    let holds_value = async || redis.query::<Vec<u8>>(&["GET", &key]).await.ends_with(b"\xa1n\x01");
+    let holds_value = async || redis.query::<Vec<u8>>(&["GET", &key]).await.ends_with(b"true}");
     assert!(holds_value().await);
     database.0.execute("UPDATE items SET public = false").await;
     assert_eq!(a.read(&1).await.unwrap().outcome(), Outcome::NotVisible);

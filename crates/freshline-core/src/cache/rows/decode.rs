@@ -17,7 +17,7 @@ use crate::{Error, Json, Result};
 const DEPTH: u8 = 16;
 
 /// Decodes one row or a list of rows. [`Json`] takes the text as it is.
-pub(super) fn decode<V: Value>(text: Bytes) -> Result<V> {
+pub(in crate::cache) fn decode<V: Value>(text: Bytes) -> Result<V> {
     let as_json: fn(Bytes) -> Json = Json::from_text;
     if let Some(as_json) = (&as_json as &dyn Any).downcast_ref::<fn(Bytes) -> V>() {
         return Ok(as_json(text));
