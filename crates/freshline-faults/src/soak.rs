@@ -106,7 +106,7 @@ async fn sample(cluster: &mut Cluster, redis: &Redis, client: &Client) -> Result
     let usages = usages(cluster).await?;
     let most = |figure: fn(&Usage) -> u64| usages.iter().map(figure).max().unwrap_or(0);
     let sql = "SELECT (SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'), count(*),
-                 pg_total_relation_size('freshline.log') FROM freshline.log";
+                 pg_total_relation_size('freshline.freshline_log') FROM freshline.freshline_log";
     let database = client.query_one(sql, &[]).await?;
     let [sessions, rows, bytes] = [0, 1, 2].map(|column| database.get::<_, i64>(column) as u64);
     let (resident, fullest) = (most(|usage| usage.resident), most(|usage| usage.fullest));

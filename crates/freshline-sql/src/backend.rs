@@ -35,7 +35,7 @@ pub(crate) trait Backend: Inspect + Log + Source + Outbox {
         Ok(Vec::new())
     }
 
-    /// In one transaction: stores the [reconciled](Needs::reconcile) `needs` for its namespace,
+    /// Stores the [reconciled](Needs::reconcile) `needs` for its namespace,
     /// [merges](crate::watch::merge) the watches of all namespaces, and makes the triggers match.
     /// It writes nothing when nothing differs.
     async fn install(&self, needs: &Needs) -> Result<Installation>;

@@ -85,7 +85,7 @@ impl Database {
         self.log.then(|| self.backend.clone() as _)
     }
 
-    /// Creates the log, triggers and subscribers that `setup` needs, all or none.
+    /// Creates the log, triggers and subscribers that `setup` needs.
     ///
     /// It only adds, and changes nothing when nothing is missing.
     #[doc(hidden)]

@@ -60,6 +60,11 @@ impl Watch {
         self.version = self.version.take().or_else(|| other.version.clone());
     }
 
+    /// Whether this logs all that `other` does.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        other.beyond(self).is_none()
+    }
+
     /// What this logs and `other` does not, in words.
     fn beyond(&self, other: &Self) -> Option<String> {
         if self.every_column && !other.every_column {

@@ -47,7 +47,7 @@ impl Admin {
             .ok_or_else(|| self.config.refuse("source.url", "is missing: this needs a database"))
     }
 
-    /// Creates the log, triggers and subscribers that the configuration needs, all or none. It only adds:
+    /// Creates the log, triggers and subscribers that the configuration needs. It only adds:
     /// what the configuration no longer needs is listed in [`Installation::unused`].
     ///
     #[doc = example!(admin)]
@@ -115,7 +115,7 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// The database's, after which nothing has changed.
+    /// The database's. Calling it again removes the rest.
     pub async fn uninstall(&self) -> Result<Installation> {
         self.database()?.uninstall(self.config.namespace()).await
     }
@@ -135,6 +135,19 @@ impl Admin {
     pub async fn subscribers(&self) -> Result<Vec<SubscriberStatus>> {
         match self.outbox() {
             Some(outbox) => outbox.subscribers().await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// What works now but needs an operator's attention, such as a change log that nothing prunes.
+    /// [`check`](Self::check) reports these too.
+    ///
+    /// # Errors
+    ///
+    /// The database's.
+    pub async fn warnings(&self) -> Result<Vec<String>> {
+        match &self.database {
+            Some(database) => database.warnings().await,
             None => Ok(Vec::new()),
         }
     }

@@ -16,10 +16,12 @@ pub(crate) async fn run(admin: &Admin, format: Format) -> Result<()> {
     let call = progress("asking the nodes", RollCall::take(&fleet)).await?;
     let (nodes, silent) = (Vec::from_iter(call.nodes()), &call.silent);
     let (subscribers, records) = (admin.subscribers().await?, fleet.records(RECORDS_SHOWN).await?);
+    let warnings = admin.warnings().await?;
 
     if format.json {
         output::json(
-            &json!({"nodes": nodes, "silent": silent, "subscribers": subscribers, "invalidations": records}),
+            &json!({"nodes": nodes, "silent": silent, "subscribers": subscribers, "invalidations": records,
+                "warnings": warnings}),
         )?;
     } else {
         print_nodes(&nodes)?;
@@ -30,6 +32,7 @@ pub(crate) async fn run(admin: &Admin, format: Format) -> Result<()> {
         }
         print_subscribers(&subscribers)?;
         print_records(&records)?;
+        warnings.iter().try_for_each(|warning| say!("warning: {warning}"))?;
     }
     let faults = nodes.iter().flat_map(|node| {
         node.log_error.iter().chain(&node.alarms).map(|fault| format!("node {}: {fault}", node.id))

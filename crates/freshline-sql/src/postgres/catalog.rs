@@ -69,9 +69,9 @@ struct Reference {
 #[derive(Deserialize)]
 pub(super) struct Stored {
     lease: f64,
-    pub(super) has_code_revision: bool,
-    pub(super) namespaces: BTreeMap<String, Watches>,
     pub(super) watches: Watches,
+    /// The [revision](Trigger::revision) of each table's trigger.
+    revisions: HashMap<String, String>,
     /// Each with its namespace.
     subscribers: Vec<(String, Subscriber)>,
     /// The trigger functions, by name.
@@ -161,24 +161,17 @@ impl Look {
         }
         let still_fits =
             merge([&Watches::from([(table.to_owned(), watch.clone())])], catalog).get(table) == Some(watch);
-        let (body, _) = function.source.rsplit_once(trigger::FOOTER).unwrap_or_default();
         // An editor or a migration tool may have changed the line ends.
-        let same = |expected: String| expected.split_whitespace().eq(body.split_whitespace());
-        let trigger = Trigger { table, relation, watch };
-        let is_current =
-            still_fits && if self.is_dated(table) { trigger.fits_dated(body) } else { same(trigger.body()) };
-        (!is_current).then(|| format!("its columns have changed since its trigger {name} was written"))
-    }
-
-    /// Whether release 0.1.0 wrote the function. That logs the same rows, but slows writers more.
-    pub(super) fn is_dated(&self, table: &str) -> bool {
-        self.function(table).is_some_and(|it| it.source.trim_start().starts_with(trigger::DATED_HEADER))
+        let expected = Trigger { table, relation, watch }.body();
+        let is_current = still_fits && expected.split_whitespace().eq(function.source.split_whitespace());
+        (!is_current)
+            .then(|| format!("its trigger {name} was written for other columns, or by another release"))
     }
 
     /// Whether the function was written for the types that the columns have now.
     pub(super) fn knows_types(&self, trigger: &Trigger<'_>) -> bool {
-        self.function(trigger.table)
-            .is_some_and(|it| it.source.trim_end().ends_with(trigger.footer().trim_end()))
+        self.stored.as_ref().and_then(|stored| stored.revisions.get(trigger.table))
+            == Some(&trigger.revision())
     }
 
     /// Whether a table that is no longer `table` or a descendant still has its trigger, as after a rename.

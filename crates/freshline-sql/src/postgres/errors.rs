@@ -59,7 +59,8 @@ pub(super) fn own(error: tokio_postgres::Error) -> Error {
             ))
         }
         Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Error::Config(format!(
-            "{cause}: as the role that installed Freshline, run SELECT freshline.grant_to('ROLE') for this role"
+            "{cause}: as the role that installed Freshline, run SELECT freshline.grant_to('ROLE') for this role, \
+             or freshline.share_with('ROLE') if it is to install triggers on its own tables"
         )),
         // A standby cannot even plan a read of the unlogged tables.
         Some(&SqlState::READ_ONLY_SQL_TRANSACTION | &SqlState::FEATURE_NOT_SUPPORTED) => {

@@ -1,12 +1,12 @@
 //! Reads the catalog, and has the server describe statements.
 
 use async_trait::async_trait;
-use freshline_core::{Error, Result};
+use freshline_core::Result;
 
 use super::catalog::{Look, System};
 use super::describe::describe;
 use super::pool::{Connection, Transaction};
-use super::{FORMAT, Postgres};
+use super::{Postgres, install};
 use crate::description::Descriptions;
 use crate::schema::{Inspect, Schema};
 
@@ -14,18 +14,10 @@ use crate::schema::{Inspect, Schema};
 pub(super) async fn look(connection: &Connection, log: bool) -> Result<Look> {
     connection.run("SET LOCAL jit = off").await?;
     let system: System = connection.json(include_str!("sql/catalog.sql")).await?;
-    if !(log && system.installed) {
+    if !(log && system.installed && install::is_current(connection).await?) {
         return Ok(Look::new(system, None));
     }
-    match connection.json("SELECT format::text FROM freshline.meta").await? {
-        Some(FORMAT) => {
-            Ok(Look::new(system, Some(connection.json(include_str!("sql/installed.sql")).await?)))
-        }
-        Some(format) => Err(Error::Config(format!(
-            "the schema `freshline` has format {format}, and this release knows only {FORMAT}: upgrade Freshline"
-        ))),
-        None => Err(super::unsteady()),
-    }
+    Ok(Look::new(system, Some(connection.json(include_str!("sql/installed.sql")).await?)))
 }
 
 impl Postgres {

@@ -140,7 +140,7 @@ impl Log for Postgres {
         let done = if let Origin::Operator { actor, reason } = origin {
             let (actor, reason) = (storable(actor), storable(reason));
             let texts: Vec<_> = invalidations.iter().map(|it| storable(&it.tag.to_string())).collect();
-            let sql = "WITH kept AS (INSERT INTO freshline.records (actor, reason, tags) VALUES ($2, $3, $4)) \
+            let sql = "WITH kept AS (INSERT INTO freshline.freshline_records (actor, reason, tags) VALUES ($2, $3, $4)) \
                        SELECT freshline.append($1::json)";
             let arguments = [
                 (&tags as _, Type::TEXT),
@@ -181,7 +181,7 @@ impl Log for Postgres {
     }
 
     async fn answer(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
-        let sql = "INSERT INTO freshline.answers (question, node, answer) VALUES (hashtextextended($1, 0), $2, $3) \
+        let sql = "INSERT INTO freshline.freshline_answers (question, node, answer) VALUES (hashtextextended($1, 0), $2, $3) \
                    ON CONFLICT (question, node) DO UPDATE SET answer = excluded.answer, at = excluded.at";
         let (question, node, text) = (storable(question), node.0.cast_signed(), storable(text));
         let arguments = [(&question as _, Type::TEXT), (&node as _, Type::INT8), (&text as _, Type::TEXT)];
@@ -189,7 +189,7 @@ impl Log for Postgres {
     }
 
     async fn answers(&self, question: &str) -> Result<Vec<String>> {
-        let sql = "SELECT to_json(ARRAY(SELECT answer FROM freshline.answers WHERE question = hashtextextended($1, 0)))::text";
+        let sql = "SELECT to_json(ARRAY(SELECT answer FROM freshline.freshline_answers WHERE question = hashtextextended($1, 0)))::text";
         self.chores.json(sql, &[(&storable(question), Type::TEXT)]).await
     }
 }

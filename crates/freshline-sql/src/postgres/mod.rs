@@ -47,8 +47,6 @@ use crate::tracker::Tracker;
 use crate::watch::Needs;
 use crate::{Dialect, Installation, Settings, Sql};
 
-/// The layout of the schema `freshline`.
-const FORMAT: i32 = 1;
 /// Connections for everything but polls and loads.
 const CHORE_CONNECTIONS: usize = 4;
 /// After a restore, beginning an epoch may have to delete the whole log.
@@ -160,16 +158,20 @@ impl Backend for Postgres {
         self.try_reading(statement).await
     }
 
+    async fn warnings(&self) -> Result<Vec<String>> {
+        install::warnings(self).await
+    }
+
     async fn install(&self, needs: &Needs) -> Result<Installation> {
-        self.migrate(|look| install::install(look, needs, false)).await
+        install::install(self, needs).await
     }
 
     async fn install_sql(&self, needs: &Needs) -> Result<String> {
-        Ok(install::install(&self.look().await?, needs, true)?.script())
+        install::script(self, needs).await
     }
 
     async fn uninstall(&self, namespace: &str) -> Result<Installation> {
-        self.migrate(|look| install::uninstall(look, namespace)).await
+        install::uninstall(self, namespace).await
     }
 
     fn append_sql(&self, invalidations: &[Invalidation]) -> Sql {

@@ -149,12 +149,18 @@ impl Outbox for Postgres {
             (&relay.cast_signed() as _, Type::INT8),
             (&hold.as_secs_f64() as _, Type::FLOAT8),
         ];
-        let claimed: Option<bool> = self.chores.json(include_str!("sql/claim.sql"), &arguments).await?;
+        let claim = || self.chores.json::<Option<bool>>(include_str!("sql/claim.sql"), &arguments);
+        let mut claimed = claim().await?;
+        if claimed.is_none() {
+            // Its row is put back if the table was emptied.
+            self.renew().await?;
+            claimed = claim().await?;
+        }
         claimed.ok_or_else(|| not_installed(subscriber))
     }
 
     async fn release(&self, subscriber: &str, relay: u64) -> Result<()> {
-        let sql = "UPDATE freshline.subscribers SET relay = NULL, held_until = NULL \
+        let sql = "UPDATE freshline.freshline_subscribers SET relay = NULL, held_until = NULL \
                    WHERE namespace = $1 AND name = $2 AND relay = $3";
         let (namespace, relay) = (&self.settings.namespace, relay.cast_signed());
         self.chores
@@ -205,7 +211,8 @@ impl Outbox for Postgres {
     }
 
     async fn report(&self, subscriber: &str, error: &str) -> Result<()> {
-        let sql = "UPDATE freshline.subscribers SET last_error = $3 WHERE namespace = $1 AND name = $2";
+        let sql =
+            "UPDATE freshline.freshline_subscribers SET last_error = $3 WHERE namespace = $1 AND name = $2";
         let (namespace, error) = (&self.settings.namespace, storable(error));
         self.chores
             .query(sql, &[(namespace, Type::TEXT), (&subscriber, Type::TEXT), (&error, Type::TEXT)])

@@ -46,8 +46,7 @@ impl Source for Postgres {
     }
 
     async fn record_stamp(&self, stamp: &[u8]) -> Result<()> {
-        let sql =
-            "INSERT INTO freshline.stamps VALUES ($1, $2) ON CONFLICT (namespace) DO UPDATE SET stamp = $2";
+        let sql = "INSERT INTO freshline.freshline_stamps VALUES ($1, $2) ON CONFLICT (namespace) DO UPDATE SET stamp = $2";
         self.chores
             .query(sql, &[(&self.settings.namespace, Type::TEXT), (&stamp, Type::BYTEA)])
             .await
@@ -252,7 +251,7 @@ impl Query for Prepared {
     async fn load_replica(&self, keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<Row>>)>> {
         let Some(replica) = &self.database.replica else { return Ok(None) };
         let namespace = string(&self.database.settings.namespace);
-        let sql = format!("SELECT stamp FROM freshline.stamps WHERE namespace = {namespace}");
+        let sql = format!("SELECT stamp FROM freshline.freshline_stamps WHERE namespace = {namespace}");
         let opening = Step { sql, parameters: 0, answers: None };
         let Loaded { opened, answers } = self.load_from(replica, Some(&opening), keys).await?;
         Ok(opened.first().and_then(|row| row.try_get(0).ok()).map(|stamp| (stamp, answers)))

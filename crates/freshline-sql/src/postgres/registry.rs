@@ -38,23 +38,27 @@ impl Postgres {
 impl Registry for Postgres {
     async fn register(&self, member: NodeId) -> Result<()> {
         self.for_members(
-            "INSERT INTO freshline.members (id) SELECT unnest($1) ON CONFLICT DO NOTHING",
+            "INSERT INTO freshline.freshline_members (id) SELECT unnest($1) ON CONFLICT DO NOTHING",
             &[member],
         )
         .await
     }
 
     async fn remove(&self, members: &[NodeId]) -> Result<()> {
-        self.for_members("DELETE FROM freshline.members WHERE id = ANY ($1)", members).await
+        self.for_members("DELETE FROM freshline.freshline_members WHERE id = ANY ($1)", members).await
     }
 
     async fn expel(&self, members: &[NodeId]) -> Result<()> {
-        self.for_members("UPDATE freshline.members SET expelled = true WHERE id = ANY ($1)", members).await
+        self.for_members(
+            "UPDATE freshline.freshline_members SET expelled = true WHERE id = ANY ($1)",
+            members,
+        )
+        .await
     }
 
     async fn acknowledge(&self, member: NodeId, position: &Position) -> Result<()> {
         let [id, epoch, order] = [member.0, position.epoch, position.order()].map(u64::cast_signed);
-        let sql = "UPDATE freshline.members SET epoch = $2, reached = $3 WHERE id = $1";
+        let sql = "UPDATE freshline.freshline_members SET epoch = $2, reached = $3 WHERE id = $1";
         self.chores
             .query(sql, &[(&id, Type::INT8), (&epoch, Type::INT8), (&order, Type::INT8)])
             .await

@@ -2,12 +2,15 @@
 //!
 //! The function names its columns and catches its own errors, and the trigger has no WHEN clause. So nothing
 //! in the catalog depends on a column: no migration is refused, and none can make a write fail.
+//!
+//! The function runs with its owner's privileges, while others may own the table or a column's type. So it applies
+//! casts and operators only to values of built-in types, for which nobody else can define any.
 
 use freshline_core::backend::Columns;
 use freshline_core::limits::KEY_BYTES;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::string;
+use super::{install, string};
 use crate::catalog::{Catalog, Column, Kind, Relation};
 use crate::spelling::{Spelling, TAG_CHARS};
 use crate::watch::Watch;
@@ -20,10 +23,6 @@ pub(super) const KEY_CHARS: usize = KEY_BYTES + 1;
 
 /// A session's rows are counted once it has inserted, updated or deleted this many in about a second.
 const BUSY_ROWS: u32 = 20_000;
-
-pub(super) const FOOTER: &str = "-- column types ";
-/// How the functions of release 0.1.0 begin.
-pub(super) const DATED_HEADER: &str = "-- Every name is qualified,";
 
 /// Columns are numbered by the watch, since their own numbers change when a dump is restored.
 pub(super) fn column_number(watch: Option<&Watch>, column: &str) -> u32 {
@@ -40,6 +39,11 @@ pub(super) fn name(table: &str) -> String {
 /// The statement that removes a table's function and all its triggers.
 pub(super) fn removal(table: &str) -> String {
     format!("DROP FUNCTION IF EXISTS freshline.{}() CASCADE;", name(table))
+}
+
+/// A table's name as SQL.
+pub(super) fn target(relation: &Relation) -> String {
+    format!("{}.{}", quote(&relation.schema), quote(&relation.name))
 }
 
 /// Quotes code with a dollar tag that it does not contain.
@@ -71,12 +75,16 @@ impl Trigger<'_> {
         let mut sql = format!(
             "CREATE OR REPLACE FUNCTION freshline.{name}() RETURNS trigger\n\
              LANGUAGE plpgsql SECURITY DEFINER{pinned} AS {};",
-            dollar_quoted(&(self.body() + &self.footer()), "trigger")
+            dollar_quoted(&self.body(), "trigger")
         );
         // Partitions get their parent's triggers from the server, and inheritance children do not.
         let partitioned = self.relation.kind == Kind::Partitioned;
+        // Whoever adds a partition must be allowed to execute the function. That gives no more than `append` does.
+        let access =
+            if partitioned { "GRANT EXECUTE ON FUNCTION {} TO" } else { "REVOKE ALL ON FUNCTION {} FROM" };
+        sql += &format!("\n{} PUBLIC;", access.replace("{}", &format!("freshline.{name}()")));
         for member in if partitioned { vec![self.relation] } else { catalog.family(self.relation) } {
-            let target = format!("{}.{}", quote(&member.schema), quote(&member.name));
+            let target = target(member);
             sql += &format!(
                 "\nCREATE OR REPLACE TRIGGER {name} AFTER INSERT OR UPDATE OR DELETE ON {target}\n\
                  FOR EACH ROW EXECUTE FUNCTION freshline.{name}();\n\
@@ -86,15 +94,15 @@ impl Trigger<'_> {
         sql
     }
 
-    /// The last line of the source. A session that ran the function before a column's type changed keeps
-    /// failing into whole-table rows until the function is replaced, so a new type must give a new source.
-    pub(super) fn footer(&self) -> String {
+    /// A hash of the source and of the columns' types. A session that ran the function before a column's type
+    /// changed keeps failing into whole-table rows until the function is replaced.
+    pub(super) fn revision(&self) -> String {
         let listed = self.watch.columns.iter().filter_map(|name| self.relation.column(name));
         let types: Vec<_> = listed.map(|column| column.type_name.as_str()).collect();
-        format!("{FOOTER}{:016x}\n", xxh3_64(types.join(",").as_bytes()))
+        install::revision(&(self.body() + &types.join(",")))
     }
 
-    /// The function's source, up to its footer.
+    /// The function's source.
     pub(super) fn body(&self) -> String {
         let watch = self.watch;
         let bit = |column: &Column| Columns::one(column_number(Some(watch), &column.name));
@@ -116,7 +124,9 @@ impl Trigger<'_> {
         }
         if let Some(version) = watch.version.as_deref().map(quote) {
             update += &format!(
-                "\n      raised := CASE WHEN NEW.{version} OPERATOR(pg_catalog.>) OLD.{version} THEN NEW.{version} END;"
+                "\n      raised := CASE WHEN {} THEN\n        \
+                 (CASE WHEN NEW.{version} OPERATOR(pg_catalog.>) OLD.{version} THEN NEW.{version} END)::pg_catalog.int8 END;",
+                is_built_in(&format!("NEW.{version}"))
             );
         }
         // Subscribers need every row, however many there are.
@@ -136,20 +146,21 @@ impl Trigger<'_> {
             "keys" => self.logged().map(bit).fold(Columns::NONE, |all, it| all | it).bits().to_string(),
             "update" => update.clone(),
             _ if !watch.keys.is_empty() => String::new(),
-            written => format!(
-                "\n      is_busy := pg_catalog.pg_stat_get_xact_tuples_{written}(TG_RELID) \
-                 OPERATOR(pg_catalog.>) {BUSY_ROWS};"
-            ),
+            written => {
+                format!("\n      is_busy := {} OPERATOR(pg_catalog.>) {BUSY_ROWS};", self.rows(written))
+            }
         })
     }
 
-    /// Whether a function that release 0.1.0 wrote compares every column, and spells tags as they are spelled now.
-    pub(super) fn fits_dated(&self, source: &str) -> bool {
-        let listed = self.watch.columns.iter().filter_map(|name| self.relation.column(name));
-        let compared =
-            listed.filter(|column| !column.is_virtual).map(|it| format!("ROW(OLD.{})", quote(&it.name)));
-        let logged = format!("is_now := {};", self.array(|column| self.value("NEW", column)));
-        compared.chain([logged]).all(|code| source.contains(&code))
+    /// How many rows the session has lately `written`: inserted, updated or deleted.
+    fn rows(&self, written: &str) -> String {
+        if self.relation.kind == Kind::Partitioned {
+            // Each partition has statistics of its own, and the log's cover them all.
+            "pg_catalog.pg_stat_get_xact_tuples_inserted('freshline.freshline_log'::pg_catalog.regclass)"
+                .into()
+        } else {
+            format!("pg_catalog.pg_stat_get_xact_tuples_{written}(TG_RELID)")
+        }
     }
 
     /// The columns whose values go into the log.
@@ -166,13 +177,20 @@ impl Trigger<'_> {
     fn value(&self, row: &str, column: &Column) -> String {
         let field = format!("{row}.{}", quote(&column.name));
         let text = match column.spelling {
-            Spelling::Integer(_) | Spelling::Uuid | Spelling::Boolean => {
-                return format!("{field}::pg_catalog.text");
+            Spelling::Integer(_) | Spelling::Uuid | Spelling::Boolean | Spelling::Text(_) => {
+                format!("{field}::pg_catalog.text")
             }
-            Spelling::Text(_) => format!("{field}::pg_catalog.text"),
             Spelling::Bytes => format!("pg_catalog.encode({field}, 'hex')"),
             _ => format!("pg_catalog.to_json({field}) OPERATOR(pg_catalog.#>>) '{{}}'"),
         };
+        // `concat` calls only the type's output function, which no user can write.
+        let text = format!(
+            "CASE WHEN {} THEN {text} WHEN {field} IS DISTINCT FROM NULL THEN pg_catalog.concat({field}) END",
+            is_built_in(&field)
+        );
+        if matches!(column.spelling, Spelling::Integer(_) | Spelling::Uuid | Spelling::Boolean) {
+            return text;
+        }
         let chars = if self.watch.keys.contains(&column.name) { KEY_CHARS } else { TAG_CHARS };
         format!("pg_catalog.left({text}, {chars})")
     }
@@ -187,12 +205,22 @@ fn unchanged(column: &Column) -> String {
         Spelling::Text(_) => matches!(column.type_name.split('(').next(), Some("text" | "character varying")),
         _ => false,
     };
-    if equality_is_exact {
-        format!("OLD.{name} OPERATOR(pg_catalog.=) NEW.{name} OR OLD.{name} IS NULL AND NEW.{name} IS NULL")
-    } else {
-        // This is slower, but not every type has `=`, and some call 1.0 and 1.00 equal.
-        format!("pg_catalog.record_image_eq(ROW(OLD.{name}), ROW(NEW.{name}))")
+    // This is slower, but not every type has `=`, and some call 1.0 and 1.00 equal.
+    let same_bytes = format!("pg_catalog.record_image_eq(ROW(OLD.{name}), ROW(NEW.{name}))");
+    if !equality_is_exact {
+        return same_bytes;
     }
+    format!(
+        "CASE WHEN {}\n          THEN OLD.{name} OPERATOR(pg_catalog.=) NEW.{name} OR OLD.{name} IS NULL AND NEW.{name} IS NULL\n          \
+         ELSE {same_bytes} END",
+        is_built_in(&format!("NEW.{name}"))
+    )
+}
+
+/// Whether a field's type is built in, or is a domain over one that is. The argument is a constant NULL of that
+/// type, so the planner works out the answer, and a write pays nothing for it.
+fn is_built_in(field: &str) -> String {
+    format!("freshline.is_built_in(CASE WHEN false THEN {field} END)")
 }
 
 /// Fills each `{hole}` in one pass, so that braces in users' names stay text.

@@ -80,7 +80,7 @@ async fn a_restore_in_place_or_an_emptied_log_starts_an_epoch() {
     let mut follower = Follower::new(&database).await;
     server.restore(&server.dump().await).await;
     starts_afresh(&mut follower, &server).await;
-    server.execute("DELETE FROM notes WHERE id = 1; TRUNCATE freshline.log").await;
+    server.execute("DELETE FROM notes WHERE id = 1; TRUNCATE freshline.freshline_log").await;
     starts_afresh(&mut follower, &server).await;
 }
 

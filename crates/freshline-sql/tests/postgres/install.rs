@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use freshline_core::backend::{Invalidation, NodeId, Origin, Subscription};
-use freshline_core::{Error, Key, Tag};
+use freshline_core::{Error, Tag};
 use freshline_sql::Setup;
 use freshline_testkit::Postgres;
 
@@ -154,7 +154,7 @@ async fn the_printed_migration_lets_a_role_that_owns_nothing_do_all_of_a_nodes_w
 async fn a_newer_format_is_refused_even_by_a_running_node() {
     let (server, database) = installed(NOTES, &queries(&[NOTE])).await;
     let follower = Follower::new(&database).await;
-    server.execute("UPDATE freshline.meta SET format = 2").await;
+    server.execute(r#"SELECT freshline.store('[{"path": ["schema"], "fields": {"format": 3}}]')"#).await;
     let polled = follower.log.poll(Some(&follower.last.position), None).await.map(drop);
     for result in [polled, database.install(&Setup::default()).await.map(drop)] {
         assert!(matches!(&result, Err(Error::Config(text)) if text.contains("upgrade")), "{result:?}");
@@ -194,45 +194,5 @@ async fn check_names_a_missing_grant_on_a_table_a_column_or_a_view() {
         let check = database.check(&queries(&sql)).await.unwrap();
         let found = check.caches.iter().map(|cache| cache.problems.concat().contains("permission denied"));
         assert!(found.eq(denied) && check.is_ok() == (denied == [false; 2]), "{grant}: {check:?}");
-    }
-}
-
-#[tokio::test]
-async fn the_first_releases_installation_works_as_it_is_and_is_brought_up_to_date() {
-    let sql = "SELECT lower(title) FROM notes WHERE id = $1";
-    let (server, database) = installed(NOTES, &queries(&[sql])).await;
-    server
-        .execute(&format!("DROP FUNCTION freshline.code_revision; {}", include_str!("first_trigger.sql")))
-        .await;
-    let query = database.source().prepare(&spec(sql)).await.unwrap();
-    let mut follower = Follower::new(&database).await;
-    for changes in [&["brought the schema freshline up to date", "rewrote the trigger of notes"][..], &[]] {
-        assert!(database.check(&queries(&[sql])).await.unwrap().is_ok());
-        server.execute("UPDATE notes SET title = title || '!' WHERE id = 1").await;
-        follower.expect(&["notes.id=1"]).await;
-        assert!(follower.last.alarms.is_empty() && query.bind(&1.to_parts()).unwrap().covered);
-        server.execute("CREATE FUNCTION lower(int) RETURNS int RETURN 1").await;
-        follower.expect(&["@cache:cache"]).await;
-        server.execute("DROP FUNCTION lower(int)").await;
-        assert_eq!(database.install(&queries(&[sql])).await.unwrap().changes, changes);
-        follower.expect(&["@cache:cache"]).await;
-    }
-
-    // A restore of the first release's schema costs one poll.
-    server.execute("DROP FUNCTION freshline.code_revision").await;
-    follower.log.poll(None, None).await.unwrap_err();
-    assert!(follower.poll().await.alarms.is_empty());
-}
-
-#[tokio::test]
-async fn the_first_releases_trigger_outlives_a_wider_type_but_not_another_spelling() {
-    let sql = "SELECT title FROM notes WHERE id = $1";
-    let (server, database) = installed(NOTES, &queries(&[sql])).await;
-    server.execute(include_str!("first_trigger.sql")).await;
-    for (change, covered) in
-        [("title TYPE varchar(100)", true), ("id TYPE smallint", true), ("id TYPE text", false)]
-    {
-        server.execute(&format!("ALTER TABLE notes ALTER {change}")).await;
-        assert_eq!(database.check(&queries(&[sql])).await.unwrap().is_ok(), covered, "{change}");
     }
 }

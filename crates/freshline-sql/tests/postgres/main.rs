@@ -1,12 +1,16 @@
 //! The PostgreSQL back end, against real servers.
 
+mod chores;
 mod connections;
 mod coverage;
 mod epochs;
 mod fixture;
 mod install;
+mod locks;
 mod outbox;
 mod polls;
+mod privileges;
 mod queries;
 mod suite;
 mod triggers;
+mod upgrade;

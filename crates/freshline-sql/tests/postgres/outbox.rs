@@ -173,7 +173,9 @@ async fn pruning_waits_for_a_subscriber_for_a_day_and_then_tells_it() {
     assert_eq!((count(&server, "freshline.log").await, reader.keys().await), (0, json!([])));
 
     server
-        .execute("DELETE FROM notes WHERE id = 2; UPDATE freshline.log SET at = at - interval '25 h'")
+        .execute(
+            "DELETE FROM notes WHERE id = 2; UPDATE freshline.freshline_log SET at = at - interval '25 h'",
+        )
         .await;
     prune_everything(&server.url()).await;
     assert_eq!(count(&server, "freshline.log").await, 0);

@@ -80,8 +80,11 @@ impl Direct {
                 }
             }
             Self::Postgres(_, client) => {
-                let erase =
-                    if logged { "" } else { "DELETE FROM freshline.log WHERE xid = pg_current_xact_id();" };
+                let erase = if logged {
+                    ""
+                } else {
+                    "DELETE FROM freshline.freshline_log WHERE xid = pg_current_xact_id();"
+                };
                 if let Err(error) = client.batch_execute(&format!("BEGIN; {sql}; {erase} COMMIT")).await {
                     assert!(
                         error.code().is_some_and(|code| code.code().starts_with("23")),

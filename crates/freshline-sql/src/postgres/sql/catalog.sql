@@ -4,7 +4,7 @@ SELECT json_build_object(
   'role', current_user,
   'counts_characters', current_setting('server_encoding') <> 'SQL_ASCII',
   'installed', EXISTS (
-    SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = 'freshline' AND relname = 'meta'),
+    SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = 'freshline' AND relname = 'current_epoch'),
   'types', (
     SELECT json_object_agg(t.oid, json_build_object(
       'name', format_type(t.oid, NULL),

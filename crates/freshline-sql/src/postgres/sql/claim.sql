@@ -1,6 +1,6 @@
 WITH claimed AS (
-  UPDATE freshline.subscribers SET relay = $3, held_until = clock_timestamp() + $4 * interval '1 s'
+  UPDATE freshline.freshline_subscribers SET relay = $3, held_until = clock_timestamp() + $4 * interval '1 s'
   WHERE namespace = $1 AND name = $2 AND (relay IS NULL OR relay = $3 OR held_until <= clock_timestamp())
   RETURNING 1
 )
-SELECT EXISTS (TABLE claimed)::text FROM freshline.subscribers WHERE namespace = $1 AND name = $2
+SELECT EXISTS (TABLE claimed)::text FROM freshline.freshline_subscribers WHERE namespace = $1 AND name = $2

@@ -63,7 +63,7 @@ CREATE TYPE freshline.outline AS (
 CREATE FUNCTION freshline.digest(o freshline.outline) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN (SELECT hash_array_extended(ARRAY(
-    SELECT xmin FROM freshline.meta WHERE one
+    SELECT xmin FROM freshline.freshline_meta WHERE one
     UNION ALL SELECT xmin FROM pg_class WHERE ctid = ANY (o.classes)
     UNION ALL SELECT xmin FROM pg_attribute WHERE ctid = ANY (o.attributes)
     UNION ALL SELECT xmin FROM pg_trigger WHERE ctid = ANY (o.triggers)

@@ -1,10 +1,11 @@
 -- What `install` has stored, and the triggers that are really there.
 SELECT json_build_object(
-  'lease', date_part('epoch', lease),
-  'has_code_revision', to_regproc('freshline.code_revision') IS NOT NULL,
-  'namespaces', (SELECT coalesce(json_object_agg(name, watches), '{}') FROM freshline.namespaces),
-  'watches', (SELECT coalesce(json_object_agg(relation, watch), '{}') FROM freshline.watches),
-  'subscribers', ARRAY(SELECT json_build_array(namespace, definition) FROM freshline.subscribers),
+  'lease', (manifest->'settings'->>'lease_micros')::bigint / 1e6,
+  'watches', (SELECT coalesce(json_object_agg(key, value->'watch'), '{}') FROM jsonb_each(manifest->'watches')),
+  'revisions', (SELECT coalesce(json_object_agg(key, value->'revision'), '{}') FROM jsonb_each(manifest->'watches')),
+  'subscribers', ARRAY(
+    SELECT json_build_array(service.key, subscriber.value)
+    FROM jsonb_each(manifest->'subscribers') service, jsonb_each(service.value) subscriber),
   'functions', (
     SELECT coalesce(json_object_agg(proname, json_build_object('source', prosrc, 'triggers', (
       -- Type 29 is AFTER INSERT OR UPDATE OR DELETE, FOR EACH ROW. Only ENABLE ALWAYS covers replica sessions.
@@ -15,4 +16,4 @@ SELECT json_build_object(
   'fingerprints', (
     SELECT coalesce(json_object_agg(root, fingerprint), '{}')
     FROM freshline.fingerprints(ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f'))))
-)::text FROM freshline.meta
+)::text FROM freshline.manifest() manifest

@@ -1,35 +1,55 @@
--- Begins a new epoch, unless there is a current one.
-CREATE FUNCTION freshline.renew() RETURNS void LANGUAGE plpgsql AS $$
+-- Begins a new epoch unless there is a current one, and puts back the rows that the manifest calls for. They are
+-- missing after a schema-only dump, or after a test suite has emptied every table.
+CREATE FUNCTION freshline.renew() RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  manifest jsonb;
 BEGIN
   PERFORM pg_advisory_xact_lock(hashtext('freshline'), 1);
-  IF EXISTS (SELECT FROM freshline.current_epoch) OR NOT EXISTS (SELECT FROM freshline.meta) THEN
+  -- A restore adds the primary keys after the rows, and would fail on a second copy of one.
+  IF (SELECT count(*) < 3 FROM pg_index WHERE indisprimary AND indrelid = ANY (ARRAY[
+    'freshline.freshline_epoch', 'freshline.freshline_meta', 'freshline.freshline_subscribers']::regclass[]))
+  THEN
     RETURN;
   END IF;
-  DELETE FROM freshline.epoch;
-  DELETE FROM freshline.marks;
-  DELETE FROM freshline.members;
-  -- A dump brings ids that this cluster has yet to reach. Subscribers get whole-table events instead.
-  DELETE FROM freshline.log WHERE xid >= pg_snapshot_xmax(pg_current_snapshot());
-  INSERT INTO freshline.epoch (token, began, server_started, log_path, home, floor)
-  SELECT hashtextextended(gen_random_uuid()::text, 0), clock_timestamp(), pg_postmaster_start_time(),
-    pg_relation_filepath('freshline.log'),
-    concat_ws('/', system_identifier, d.oid, 'freshline.log'::regclass::oid), pg_current_snapshot()
-  FROM pg_control_system(), pg_database d WHERE datname = current_database();
+  -- The view comes first, since an upgrade locks it before the tables.
+  IF NOT EXISTS (SELECT FROM freshline.current_epoch) OR NOT EXISTS (SELECT FROM freshline.freshline_meta) THEN
+    DELETE FROM freshline.freshline_epoch;
+    DELETE FROM freshline.freshline_marks;
+    DELETE FROM freshline.freshline_members;
+    -- A dump brings ids that this cluster has yet to reach. Subscribers get whole-table events instead.
+    DELETE FROM freshline.freshline_log WHERE xid >= pg_snapshot_xmax(pg_current_snapshot());
+    INSERT INTO freshline.freshline_epoch (token, began, server_started, log_path, home, floor)
+    SELECT hashtextextended(gen_random_uuid()::text, 0), clock_timestamp(), pg_postmaster_start_time(),
+      pg_relation_filepath('freshline.freshline_log'),
+      concat_ws('/', system_identifier, d.oid, 'freshline.freshline_log'::regclass::oid), pg_current_snapshot()
+    FROM pg_control_system(), pg_database d WHERE datname = current_database();
+  END IF;
+  manifest := freshline.manifest();
+  INSERT INTO freshline.freshline_meta (format, lease)
+  SELECT (manifest->'schema'->>'format')::integer, (manifest->'settings'->>'lease_micros')::bigint * interval '1 microsecond'
+  WHERE NOT EXISTS (SELECT FROM freshline.freshline_meta);
+  -- A cursor of no epoch gives its subscriber a whole-table event, in place of what was lost.
+  INSERT INTO freshline.freshline_subscribers (namespace, name, definition, cursor)
+  SELECT service.key, subscriber.key, subscriber.value,
+    freshline.cursor_at(floor, home) || '{"epoch": 0, "losses": 0, "fingerprints": {}}'
+  FROM freshline.current_epoch, jsonb_each(manifest->'subscribers') service, jsonb_each(service.value) subscriber
+  WHERE NOT EXISTS (SELECT FROM freshline.freshline_subscribers WHERE (namespace, name) = (service.key, subscriber.key));
 END $$;
 
 -- The rows that `upto` sees and `since` does not. Ids commit out of order, so those that were running at
 -- `since` are probed one by one; a scan from the oldest would grow under a long transaction.
-CREATE FUNCTION freshline.changes(since pg_snapshot, upto pg_snapshot) RETURNS SETOF freshline.log
+CREATE FUNCTION freshline.changes(since pg_snapshot, upto pg_snapshot) RETURNS SETOF freshline.freshline_changes
 LANGUAGE sql STABLE AS $$
-  SELECT * FROM freshline.log
+  SELECT * FROM freshline.freshline_changes
   WHERE xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(upto) AND pg_visible_in_snapshot(xid, upto)
   UNION ALL
-  SELECT * FROM freshline.log
+  SELECT * FROM freshline.freshline_changes
   WHERE xid = ANY (ARRAY(SELECT x FROM pg_snapshot_xip(since) x WHERE pg_visible_in_snapshot(x, upto)))
 $$;
 
 -- A row as a node reads it. A tag keeps 200 characters of a table's value.
-CREATE FUNCTION freshline.change(l freshline.log) RETURNS json LANGUAGE sql STABLE AS $$
+CREATE FUNCTION freshline.change(l freshline.freshline_changes) RETURNS json LANGUAGE sql STABLE AS $$
   SELECT json_build_array(l.xid, NULL, (date_part('epoch', l.at) * 1e6)::bigint, l.columns, l.version,
     l.relation, l.names, l.old_values::varchar(200)[],
     CASE WHEN starts_with(l.relation, '@') THEN l.new_values ELSE l.new_values::varchar(200)[]::text[] END)
@@ -73,8 +93,8 @@ DECLARE
   changes json[];
 BEGIN
   SELECT e.token, e.floor, m.lease,
-    EXISTS (SELECT FROM freshline.members WHERE id = member AND NOT expelled) AS registered
-  INTO state FROM freshline.current_epoch e, freshline.meta m WHERE e.one AND m.one;
+    EXISTS (SELECT FROM freshline.freshline_members WHERE id = member AND NOT expelled) AS registered
+  INTO state FROM freshline.current_epoch e, freshline.freshline_meta m WHERE e.one AND m.one;
   IF NOT FOUND THEN
     RETURN NULL;
   END IF;
@@ -99,27 +119,12 @@ BEGIN
     'intact', freshline.digest(outline) = digest, 'changes', changes);
 END $$;
 
--- Appends tags in the caller's transaction: [{"table": "@prices", "column": "", "value": "eu"}].
-CREATE FUNCTION freshline.append(tags json, quiet boolean DEFAULT NULL) RETURNS integer
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-  IF EXISTS (SELECT FROM json_array_elements(tags) tag WHERE coalesce(tag->>'table', '') = '') THEN
-    RAISE invalid_parameter_value USING MESSAGE = 'each tag needs a "table", such as {"table": "@prices"}';
-  END IF;
-  INSERT INTO freshline.log (columns, version, quiet, relation, names, new_values)
-  SELECT 9223372036854775807, t.version, append.quiet, "table",
-    CASE WHEN value IS NOT NULL THEN ARRAY[coalesce("column", '')] END,
-    CASE WHEN value IS NOT NULL THEN ARRAY[value] END
-  FROM json_to_recordset(tags) t ("table" text, "column" text, value text, version bigint);
-  RETURN json_array_length(tags);
-END $$;
-
 -- Does one step of pruning, if no other node is at it. True means that there is more to delete.
 CREATE FUNCTION freshline.prune(retention interval, patience interval, most_rows bigint, batch integer)
-RETURNS boolean LANGUAGE plpgsql
+RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
-  state freshline.epoch;
+  state freshline.freshline_epoch;
   mark pg_snapshot;
   hold xid8;
   waiting record;
@@ -133,15 +138,15 @@ BEGIN
     RETURN false;
   END IF;
   -- The mark comes before any write: a snapshot of a transaction that has an id counts that id as finished.
-  INSERT INTO freshline.marks SELECT clock_timestamp(), pg_current_snapshot()
-  WHERE NOT EXISTS (SELECT FROM freshline.marks WHERE at BETWEEN now() - least(retention / 8, '1 min') AND now());
+  INSERT INTO freshline.freshline_marks SELECT clock_timestamp(), pg_current_snapshot()
+  WHERE NOT EXISTS (SELECT FROM freshline.freshline_marks WHERE at BETWEEN now() - least(retention / 8, '1 min') AND now());
   IF FOUND THEN
-    DELETE FROM freshline.answers WHERE at < now() - interval '10 min';
+    DELETE FROM freshline.freshline_answers WHERE at < now() - interval '10 min';
   END IF;
-  SELECT snapshot INTO mark FROM freshline.marks WHERE at <= clock_timestamp() - retention
+  SELECT snapshot INTO mark FROM freshline.freshline_marks WHERE at <= clock_timestamp() - retention
   ORDER BY pg_snapshot_xmax(snapshot) DESC LIMIT 1;
   IF FOUND THEN
-    DELETE FROM freshline.marks WHERE pg_snapshot_xmax(snapshot) <= pg_snapshot_xmax(mark);
+    DELETE FROM freshline.freshline_marks WHERE pg_snapshot_xmax(snapshot) <= pg_snapshot_xmax(mark);
     state.floor := mark;
     state.sweep := '0';
   ELSIF state.sweep IS NULL THEN
@@ -151,27 +156,27 @@ BEGIN
   hold := pg_snapshot_xmax(state.floor);
   FOR waiting IN
     SELECT s.namespace, s.name, l.xid, l.at
-    FROM freshline.subscribers s, LATERAL (SELECT * FROM freshline.pending(s.cursor, 1) ORDER BY xid LIMIT 1) l
+    FROM freshline.freshline_subscribers s, LATERAL (SELECT * FROM freshline.pending(s.cursor, 1) ORDER BY xid LIMIT 1) l
     WHERE l.xid < hold
   LOOP
     IF waiting.at > now() - patience
-      AND (SELECT reltuples < most_rows FROM pg_class WHERE oid = 'freshline.log'::regclass)
+      AND (SELECT reltuples < most_rows FROM pg_class WHERE oid = 'freshline.freshline_log'::regclass)
     THEN
       hold := least(hold, waiting.xid);
     ELSE
-      UPDATE freshline.subscribers
+      UPDATE freshline.freshline_subscribers
       SET losses = losses + 1, cursor = cursor || freshline.cursor_at(state.floor, state.home)
       WHERE (namespace, name) = (waiting.namespace, waiting.name);
     END IF;
   END LOOP;
 
   WITH gone AS (
-    DELETE FROM freshline.log WHERE ctid = ANY (ARRAY(
-      SELECT ctid FROM freshline.log
+    DELETE FROM freshline.freshline_log WHERE ctid = ANY (ARRAY(
+      SELECT ctid FROM freshline.freshline_log
       WHERE xid >= state.sweep AND xid < hold AND pg_visible_in_snapshot(xid, state.floor)
       ORDER BY xid LIMIT batch))
     RETURNING xid
   ) SELECT count(*) = batch AS more, max(xid) AS last INTO deleted FROM gone;
-  UPDATE freshline.epoch SET floor = state.floor, sweep = CASE WHEN deleted.more THEN deleted.last END;
+  UPDATE freshline.freshline_epoch SET floor = state.floor, sweep = CASE WHEN deleted.more THEN deleted.last END;
   RETURN deleted.more;
 END $$;

@@ -14,7 +14,7 @@ RETURN (
 
 -- The first rows after (`past_xid`, `past_at`) that `upto` sees and `since` does not, with all ties.
 CREATE FUNCTION freshline.page(since pg_snapshot, upto pg_snapshot, past_xid xid8, past_at timestamptz, most integer)
-RETURNS SETOF freshline.log LANGUAGE plpgsql STABLE
+RETURNS SETOF freshline.freshline_changes LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
   late xid8;
@@ -23,7 +23,7 @@ BEGIN
   FOR late IN
     SELECT x FROM pg_snapshot_xip(since) x WHERE x >= past_xid AND pg_visible_in_snapshot(x, upto) ORDER BY x
   LOOP
-    RETURN QUERY SELECT * FROM freshline.log
+    RETURN QUERY SELECT * FROM freshline.freshline_changes
     WHERE xid = late AND at > CASE WHEN late = past_xid THEN past_at ELSE '-infinity' END
     ORDER BY at FETCH FIRST (most) ROWS WITH TIES;
     GET DIAGNOSTICS given = ROW_COUNT;
@@ -36,13 +36,13 @@ BEGIN
     past_xid := pg_snapshot_xmax(since);
     past_at := '-infinity';
   END IF;
-  RETURN QUERY SELECT * FROM freshline.log
+  RETURN QUERY SELECT * FROM freshline.freshline_changes
   WHERE (xid, at) > (past_xid, past_at) AND xid < pg_snapshot_xmax(upto) AND pg_visible_in_snapshot(xid, upto)
   ORDER BY xid, at FETCH FIRST (most) ROWS WITH TIES;
 END $$;
 
 -- The first rows that a cursor has not passed: of the way to its `upto`, and of what came after that.
-CREATE FUNCTION freshline.pending(cursor jsonb, most integer) RETURNS SETOF freshline.log LANGUAGE sql STABLE AS $$
+CREATE FUNCTION freshline.pending(cursor jsonb, most integer) RETURNS SETOF freshline.freshline_changes LANGUAGE sql STABLE AS $$
   SELECT l.* FROM freshline.usable(cursor) c, LATERAL (
     SELECT * FROM freshline.page((c->>'since')::pg_snapshot, (c->>'upto')::pg_snapshot, (c->>'xid')::xid8,
       (c->>'at')::timestamptz, most)
@@ -58,9 +58,9 @@ BEGIN
   RETURN (
     WITH feeds AS (
       SELECT feed, c.oid AS id FROM jsonb_object_keys(definition->'feeds') feed
-      LEFT JOIN freshline.watches ON relation = feed
-      LEFT JOIN pg_namespace n ON nspname = schema_name
-      LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = table_name
+      CROSS JOIN jsonb_extract_path(freshline.manifest(), 'watches', feed) watched
+      LEFT JOIN pg_namespace n ON nspname = (watched->>'schema')::name
+      LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = (watched->>'table')::name
     )
     SELECT jsonb_object_agg(feed, coalesce(fingerprint, 0))
     FROM feeds LEFT JOIN freshline.fingerprints(ARRAY(SELECT id FROM feeds)) ON root = id);
@@ -68,7 +68,7 @@ END $$;
 
 -- Adds a subscriber that starts now, or redefines one that keeps its place.
 CREATE FUNCTION freshline.subscribe(namespace text, name text, definition jsonb) RETURNS void LANGUAGE sql AS $$
-  INSERT INTO freshline.subscribers AS s (namespace, name, definition, cursor)
+  INSERT INTO freshline.freshline_subscribers AS s (namespace, name, definition, cursor)
   SELECT namespace, name, definition, freshline.cursor_at(pg_current_snapshot(), home) || jsonb_build_object(
     'epoch', token, 'losses', 0, 'fingerprints', freshline.feed_fingerprints(definition))
   FROM freshline.current_epoch
@@ -87,8 +87,8 @@ RETURN CASE WHEN definition->'feeds' ? '@*'
 CREATE FUNCTION freshline.fetch(service text, subscriber text, given jsonb, most integer) RETURNS text
 LANGUAGE plpgsql STABLE SET TimeZone = 'UTC' AS $$
 DECLARE
-  state freshline.epoch;
-  s freshline.subscribers;
+  state freshline.freshline_epoch;
+  s freshline.freshline_subscribers;
   before jsonb;
   after jsonb;
   upto pg_snapshot;
@@ -98,9 +98,10 @@ BEGIN
   IF NOT FOUND THEN
     RETURN NULL;
   END IF;
-  SELECT * INTO s FROM freshline.subscribers WHERE namespace = service AND name = subscriber;
+  SELECT * INTO s FROM freshline.freshline_subscribers WHERE namespace = service AND name = subscriber;
   IF NOT FOUND THEN
-    RETURN '{}';
+    -- NULL makes the caller put back the row of a subscriber that is still installed.
+    RETURN CASE WHEN freshline.manifest()->'subscribers'->service->subscriber IS NULL THEN '{}' END;
   END IF;
   -- A cursor from before a crash may count ids as passed that have since been used again.
   before := freshline.usable(CASE WHEN (given->>'epoch')::bigint = state.token THEN given ELSE s.cursor END);

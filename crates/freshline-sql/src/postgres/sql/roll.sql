@@ -3,5 +3,5 @@ SELECT json_build_object(
   'snapshot', pg_current_snapshot(),
   'lease', date_part('epoch', lease),
   'embargo', greatest(date_part('epoch', greatest(began + lease, embargo) - now()), 0),
-  'members', ARRAY(SELECT json_build_array(id, expelled, m.epoch, reached) FROM freshline.members m)
-)::text FROM freshline.current_epoch, freshline.meta
+  'members', ARRAY(SELECT json_build_array(id, expelled, m.epoch, reached) FROM freshline.freshline_members m)
+)::text FROM freshline.current_epoch, freshline.freshline_meta

@@ -10,8 +10,10 @@ SELECT coalesce(json_agg(json_build_object(
   'delivered_at', to_char(delivered_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'),
   'last_error', last_error
 ) ORDER BY name COLLATE "C"), '[]')::text
-FROM freshline.subscribers, LATERAL (
+FROM freshline.freshline_subscribers, LATERAL (
   SELECT count(*) AS size, min(at) AS oldest FROM freshline.pending(cursor, 200000)
   WHERE freshline.is_for(definition, relation, quiet)) waiting
 WHERE namespace = $1
+-- No answer makes the caller put back what is missing, and ask again.
 HAVING EXISTS (SELECT FROM freshline.current_epoch)
+  AND count(*) >= (SELECT count(*) FROM jsonb_object_keys(freshline.manifest()->'subscribers'->$1))

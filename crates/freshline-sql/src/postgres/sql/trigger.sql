@@ -7,6 +7,8 @@ DECLARE
   was pg_catalog.text[];
   is_now pg_catalog.text[];
   is_busy pg_catalog.bool;
+  is_logged pg_catalog.bool;
+  place pg_catalog.tid;
 BEGIN{skip}
   BEGIN
     IF TG_OP OPERATOR(pg_catalog.=) 'UPDATE' THEN
@@ -27,10 +29,10 @@ BEGIN{skip}
     END IF;
   EXCEPTION WHEN OTHERS THEN
     -- A migration has dropped, renamed or retyped a column. The write goes on, and the whole table is logged.
-    INSERT INTO freshline.log (columns, relation) VALUES ({data}, {relation});
+    INSERT INTO freshline.freshline_log (columns, relation) VALUES ({data}, {relation});
     RETURN NULL;
   END;{count}
-  INSERT INTO freshline.log (columns, version, relation, names, old_values, new_values)
+  INSERT INTO freshline.freshline_log (columns, version, relation, names, old_values, new_values)
   VALUES (changed, raised, {relation}, {names}, was, is_now);
   RETURN NULL;
 END

@@ -5,8 +5,8 @@
     IF pg_catalog.length(pg_catalog.set_config({setting},
       pg_catalog.concat(pg_catalog.current_setting({setting}, true), '.'), true)) OPERATOR(pg_catalog.>) 1000
     THEN
-      PERFORM pg_catalog.set_config({setting}, 'whole', true);
-      INSERT INTO freshline.log (columns, relation) VALUES ({data}, {relation});
+      INSERT INTO freshline.freshline_log (columns, relation) VALUES ({data}, {relation}) RETURNING ctid INTO place;
+      PERFORM pg_catalog.set_config({setting}, place::pg_catalog.text, true);
       RETURN NULL;
     END IF;
   END IF;
