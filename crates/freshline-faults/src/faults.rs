@@ -7,6 +7,7 @@ use fastrand::Rng;
 use freshline_testkit::{Proxy, Redis, eventually};
 use tokio::time::sleep;
 
+use crate::application::Application;
 use crate::cluster::NODES;
 use crate::wire::now;
 use crate::{Cluster, Row, Tally};
@@ -26,6 +27,12 @@ pub enum Fault {
     BreakLink,
     /// The replica stops applying changes.
     LagReplica,
+    /// The application migrates two tables in one transaction, and back.
+    Migrate,
+    /// The application holds an exclusive lock on its tables.
+    LockTables,
+    /// A second service installs, prunes, applies a printed migration, and uninstalls.
+    Install,
     /// PostgreSQL crashes, and recovers without its unflushed commits.
     CrashPostgres,
     /// The replica falls behind, the primary is fenced, and the replica is promoted.
@@ -80,8 +87,23 @@ impl Fault {
         Ok(())
     }
 
-    pub(crate) async fn strike(self, cluster: &mut Cluster, random: &mut Rng) -> Result<()> {
-        let lease = cluster.setup.lease;
+    /// The application writes throughout, unless the fault takes its database away.
+    pub(crate) async fn strike(
+        self,
+        cluster: &mut Cluster,
+        application: &Application,
+        random: &mut Rng,
+    ) -> Result<()> {
+        let url = cluster.postgres.url();
+        let striking = self.cause(cluster, application, random);
+        match self {
+            Self::CrashPostgres | Self::PromoteReplica | Self::RestoreDump => striking.await,
+            _ => application.writing_during(&url, striking).await,
+        }
+    }
+
+    async fn cause(self, cluster: &mut Cluster, application: &Application, random: &mut Rng) -> Result<()> {
+        let (lease, url) = (cluster.setup.lease, cluster.postgres.url());
         let (victim, length) = (random.usize(..NODES), some_leases(lease, 1.2, 3.0, random));
         match self {
             Self::KillNode | Self::RestartNode => {
@@ -122,6 +144,9 @@ impl Fault {
                 sleep(length).await;
                 replica.resume_replay().await;
             }
+            Self::Migrate => application.migrate(&url).await,
+            Self::LockTables => application.lock_tables(&url, length).await,
+            Self::Install => application.deploy(&url).await?,
             Self::CrashPostgres | Self::PromoteReplica | Self::RestoreDump => {
                 self.lose_commits(cluster, victim).await?
             }

@@ -4,6 +4,7 @@
 //! Nodes report each read, commit and settle with its time on the machine's monotonic clock, and one checker
 //! judges them all. It runs on Linux.
 
+mod application;
 mod caches;
 mod checker;
 mod cluster;
@@ -16,6 +17,7 @@ pub mod soak;
 mod table;
 mod wire;
 
+pub use application::Transactions;
 pub use caches::{Cache, Row};
 pub use checker::Tally;
 pub use cluster::{Cluster, Setup};

@@ -11,6 +11,7 @@ use freshline::Tier;
 use freshline_testkit::{Redis, eventually};
 use tokio::time::sleep;
 
+use crate::application::{Application, Transactions};
 use crate::cluster::NODES;
 use crate::table::{number, row, table};
 use crate::{Cache, Cluster, Fault, Order, Setup, System, Tally, Workload};
@@ -58,6 +59,8 @@ pub struct Outcome {
     pub system: System,
     /// The checker's counts.
     pub tally: Tally,
+    /// How the application's own transactions fared.
+    pub transactions: Transactions,
     /// How often each kind of fault that was asked for ran.
     pub faults: BTreeMap<Fault, u64>,
     /// How long the workload ran.
@@ -77,6 +80,7 @@ pub async fn run(program: &Path, system: System, options: &Options) -> Result<Ou
 
     let (began, mut random) = (Instant::now(), Rng::with_seed(seed));
     let mut faults: BTreeMap<_, _> = options.faults.iter().map(|fault| (*fault, 0)).collect();
+    let application = Application::default();
     let goal = if system == System::Freshline { options.reads } else { 0 };
     loop {
         let mut order: Vec<Fault> = faults.keys().copied().collect();
@@ -84,7 +88,7 @@ pub async fn run(program: &Path, system: System, options: &Options) -> Result<Ou
         let (of_redis, others): (Vec<_>, Vec<_>) = order.into_iter().partition(|fault| fault.is_of_redis());
         let spacing = lease * (2 * others.len() as u32 + 1) / (of_redis.len() as u32).max(1);
         let (one, two) = tokio::try_join!(
-            strike(&mut cluster, others, random.fork()),
+            strike(&mut cluster, &application, others, random.fork()),
             strike_redis(&mut redis, of_redis, lease, spacing, random.fork()),
         )?;
         one.into_iter().chain(two).for_each(|fault| *faults.entry(fault).or_default() += 1);
@@ -95,7 +99,13 @@ pub async fn run(program: &Path, system: System, options: &Options) -> Result<Ou
         }
     }
     recover(&mut cluster).await;
-    Ok(Outcome { system, length: began.elapsed(), tally: cluster.finish().await?, faults })
+    Ok(Outcome {
+        system,
+        length: began.elapsed(),
+        tally: cluster.finish().await?,
+        transactions: application.transactions(),
+        faults,
+    })
 }
 
 /// Lets the workload run undisturbed, until writes return again.
@@ -104,11 +114,16 @@ async fn rest(cluster: &Cluster) {
     sleep(cluster.setup.lease).await;
 }
 
-async fn strike(cluster: &mut Cluster, faults: Vec<Fault>, mut random: Rng) -> Result<Vec<Fault>> {
+async fn strike(
+    cluster: &mut Cluster,
+    application: &Application,
+    faults: Vec<Fault>,
+    mut random: Rng,
+) -> Result<Vec<Fault>> {
     let mut struck = Vec::new();
     for fault in faults {
         rest(cluster).await;
-        fault.strike(cluster, &mut random).await?;
+        fault.strike(cluster, application, &mut random).await?;
         struck.push(fault);
     }
     Ok(struck)
@@ -155,7 +170,12 @@ impl Outcome {
         };
         let rewinds =
             [Fault::PromoteReplica, Fault::RestoreDump].iter().any(|fault| self.faults.contains_key(fault));
+        let failed = &self.transactions.failed;
         let checks = [
+            (
+                !failed.is_empty(),
+                format!("the application's transactions failed:\n  {}", failed.join("\n  ")),
+            ),
             (broken > 0, format!("{broken} broken promises, such as:\n  {}", tally.examples.join("\n  "))),
             (tally.tiers[0] * 2 <= tally.reads(), "most reads did not come from memory".into()),
             (tally.strict == 0, "no strict read was answered".into()),
@@ -184,6 +204,10 @@ pub fn report(outcomes: &[Outcome]) -> String {
         line("Faults", &|outcome| outcome.faults.values().sum::<u64>().to_string()),
         count("Commits", |tally| tally.commits),
         count("Commits undone by a fault", |tally| tally.lost),
+        line("Application's transactions", &|outcome| number(outcome.transactions.committed)),
+        line("Application's transactions that failed", &|outcome| {
+            outcome.transactions.failed.len().to_string()
+        }),
         count("Reads judged", Tally::reads),
         count("Strict reads among them", |tally| tally.strict),
         share("From memory", Tier::Memory),

@@ -8,6 +8,9 @@ ALTER TABLE items ADD PRIMARY KEY (id);
 CREATE INDEX ON items (shelf);
 ANALYZE items;
 
+-- The other table of the application's transactions and migrations.
+CREATE TABLE ledger (id bigserial PRIMARY KEY);
+
 -- The database's own account of the counted cache's loads, and of how many ran at once.
 CREATE TABLE loads (keys int NOT NULL, at_once int NOT NULL);
 CREATE FUNCTION counted_load(ids int[]) RETURNS SETOF items LANGUAGE sql AS $$

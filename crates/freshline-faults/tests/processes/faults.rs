@@ -26,6 +26,7 @@ async fn short_run(system: System, faults: &[Fault]) -> Result<Outcome> {
 async fn no_promise_is_broken_under_every_kind_of_fault() -> Result<()> {
     let outcome = short_run(System::Freshline, Fault::value_variants()).await?;
     assert_eq!(outcome.tally.broken(), 0);
+    assert!(outcome.transactions.committed > 0 && outcome.transactions.failed.is_empty());
     assert!(outcome.tally.lost > 0 && outcome.tally.tiers.iter().all(|reads| *reads > 0));
     Ok(())
 }
