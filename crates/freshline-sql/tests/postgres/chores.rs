@@ -1,11 +1,11 @@
 //! Dumps, publications, test suites and the other things that happen to a database.
 
+use std::process::Command;
 use std::time::Duration;
 
 use freshline_core::backend::Subscription;
 use freshline_sql::{Settings, Setup, connect};
 use freshline_testkit::{Postgres, postgres_client, postgres_program};
-use tokio::process::Command;
 
 use crate::fixture::*;
 
@@ -24,12 +24,12 @@ async fn a_dump_without_freshlines_rows_works_as_it_is_restored() {
     for (number, options) in recipes.into_iter().enumerate() {
         let url = server.create_database(&format!("copy{number}")).await;
         let mut dumping = Command::new(postgres_program("pg_dump"));
-        let dumped = dumping.args(options).arg(server.url()).output().await.unwrap();
+        let dumped = dumping.args(options).arg(server.url()).output().unwrap();
         let text = String::from_utf8(dumped.stdout).unwrap().replace("CREATE SCHEMA public;", "");
         assert!(dumped.status.success() && !text.contains("123456789"));
         std::fs::write(&dump, text).unwrap();
         let mut restoring = Command::new(postgres_program("psql"));
-        let restored = restoring.args(["-v", "ON_ERROR_STOP=1", "-f", &dump, &url]).output().await.unwrap();
+        let restored = restoring.args(["-v", "ON_ERROR_STOP=1", "-f", &dump, &url]).output().unwrap();
         assert!(restored.status.success(), "{}", String::from_utf8_lossy(&restored.stderr));
 
         let database = open(&url).await;

@@ -122,9 +122,13 @@ impl Admin {
         config.source.replica_url = None;
         config.caches.values_mut().for_each(|cache| cache.warm = None);
         let source = crate::database::connect(&config).await?.map(|database| database.source());
-        let node =
-            Node::start(NodeOptions { source, caches: config.caches.clone(), ..NodeOptions::default() })
-                .await?;
+        let node = Node::start(NodeOptions {
+            source,
+            caches: config.caches.clone(),
+            refuses_tables: self.forgets_tables(),
+            ..NodeOptions::default()
+        })
+        .await?;
         let opened = config
             .caches
             .iter()

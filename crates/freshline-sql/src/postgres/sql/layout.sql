@@ -28,7 +28,6 @@ ELSE
 END IF;
 
 IF old_format = 1 THEN
-  DROP TYPE freshline.outline;
   DROP TABLE freshline.namespaces, freshline.watches;
   FOREACH short_name IN ARRAY '{meta,records,subscribers,stamps,epoch,marks,members,answers,log}'::name[] LOOP
     EXECUTE format('ALTER TABLE freshline.%I RENAME TO %I', short_name, 'freshline_' || short_name);

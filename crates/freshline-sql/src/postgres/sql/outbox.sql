@@ -80,7 +80,8 @@ $$;
 -- the quiet rows that nodes write, since a purge cannot come back as an event.
 CREATE FUNCTION freshline.is_for(definition jsonb, relation text, quiet boolean) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN definition->'feeds' ? '@*'
-  THEN definition->'feeds' ? relation OR (starts_with(relation, '@') AND NOT starts_with(relation, '@freshline:'))
+  THEN definition->'feeds' ? relation OR definition->'subscription'->'tables' ? relation
+    OR (starts_with(relation, '@') AND NOT starts_with(relation, '@freshline:'))
   ELSE definition->'feeds' ? relation AND quiet IS NOT TRUE END;
 
 -- One page for a subscriber, with the cursors before and after it. NULL if there is no current epoch.
