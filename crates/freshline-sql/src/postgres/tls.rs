@@ -31,8 +31,9 @@ impl Tls {
             "disable" => (SslMode::Disable, Verify::Nothing),
             "allow" | "prefer" => (SslMode::Prefer, if_named),
             "require" => (SslMode::Require, if_named),
-            // node-postgres has this mode, and Heroku's manual recommends it.
-            "no-verify" => (SslMode::Require, Verify::Nothing),
+            // This is node-postgres's mode, for Heroku. Since it accepts any certificate, to insist on TLS would
+            // keep no impostor out.
+            "no-verify" => (SslMode::Prefer, Verify::Nothing),
             "verify-ca" => (SslMode::Require, Verify::Issuer),
             "verify-full" => (SslMode::Require, Verify::IssuerAndName),
             _ => {
@@ -66,7 +67,7 @@ impl Tls {
             .map_err(|error| format!("has an sslrootcert, sslcert or sslkey that will not do: {error}"))?;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         config.enable_sni = parameters.get("sslsni") != Some("0");
-        let is_optional = mode == SslMode::Prefer && verify == Verify::Nothing;
+        let is_optional = matches!(&*written, "allow" | "prefer") && verify == Verify::Nothing;
         Ok(Self { mode, is_optional, connector: MakeRustlsConnect::new(config) })
     }
 }

@@ -123,14 +123,16 @@ impl Entry {
             _ => Ok::<_, rusqlite::Error>(None),
         };
         let kinds = [Kind::Row, Kind::Displaced, Kind::Invalidation, Kind::Relayed, Kind::Start];
+        let kind = kinds.get(usize::from(row.get::<_, u8>(3)?)).copied().unwrap_or(Kind::Row);
         Ok(Self {
             place: Place { id: row.get(0)?, nonce: row.get(1)? },
             at: row.get(2)?,
-            kind: kinds.get(usize::from(row.get::<_, u8>(3)?)).copied().unwrap_or(Kind::Row),
+            kind,
             table: row.get(4)?,
             mask: Columns::from_bits(row.get::<_, i64>(5)?.cast_unsigned()),
             version: row.get(6)?,
-            old: text(7)?,
+            // A trigger that has no old row leaves the column's default, which is empty.
+            old: text(7)?.filter(|text| !(text.is_empty() && matches!(kind, Kind::Row | Kind::Displaced))),
             new: text(8)?,
         })
     }

@@ -4,10 +4,10 @@ use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use freshline_core::{Error, Result};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
@@ -17,6 +17,8 @@ use crate::source_url;
 
 /// How long work off the async threads waits for another process's lock.
 pub(super) const BUSY: Duration = Duration::from_secs(5);
+/// The longest wait for a connection that is in use, before another is opened.
+const LONGEST_WAIT_FOR_IDLE: Duration = Duration::from_millis(100);
 /// The most threads that can read the cursor at once.
 const WATCHERS: usize = 16;
 
@@ -28,6 +30,10 @@ pub(super) struct File {
     /// Its lock also orders the closing of an old file before the opening of its replacement.
     idle: Mutex<Vec<Handle>>,
     most_idle: usize,
+    /// Signals that a connection has become idle.
+    returned: Condvar,
+    /// How long the last new connection took to read the schema.
+    opening_time: Mutex<Duration>,
     /// Connections that never wait, for use on an async thread.
     watchers: [Mutex<Option<Handle>>; WATCHERS],
 }
@@ -57,7 +63,15 @@ impl File {
             ))
         })?;
         let (current, most_idle) = (inode(&metadata).into(), max_loads.saturating_add(2));
-        Ok(Arc::new(Self { path, current, idle: Mutex::default(), most_idle, watchers: Default::default() }))
+        Ok(Arc::new(Self {
+            path,
+            current,
+            idle: Mutex::default(),
+            most_idle,
+            returned: Condvar::new(),
+            opening_time: Mutex::default(),
+            watchers: Default::default(),
+        }))
     }
 
     /// Equal in all processes that share this very file. A copy has another, even at the same path on another machine.
@@ -84,6 +98,7 @@ impl File {
             let is_current = handle.inode == file.current.load(Ordering::Acquire);
             if is_current && handle.db.is_autocommit() && idle.len() < file.most_idle {
                 idle.push(handle);
+                file.returned.notify_one();
             }
             outcome
         });
@@ -135,6 +150,10 @@ impl File {
 
     fn take(&self) -> Outcome<Handle> {
         let mut idle = self.idle.lock();
+        // Each connection parses the whole schema and keeps it in memory. With a large schema and quick queries, it
+        // is cheaper to wait for one that is in use.
+        let patience = *self.opening_time.lock();
+        self.returned.wait_while_for(&mut idle, |idle| idle.is_empty(), patience);
         let metadata = fs::metadata(&self.path)?;
         if inode(&metadata) != self.current.load(Ordering::Acquire) {
             let mut watchers: Vec<_> = self.watchers.iter().map(Mutex::lock).collect();
@@ -147,8 +166,14 @@ impl File {
             idle.clear();
             self.current.store(inode(&metadata), Ordering::Release);
         }
+        let is_new = idle.is_empty();
         let mut handle = idle.pop().map_or_else(|| self.open(&metadata, BUSY), Ok)?;
         drop(idle);
+        if is_new {
+            let started = Instant::now();
+            handle.db.execute_batch("SELECT 1 FROM sqlite_schema LIMIT 0")?;
+            *self.opening_time.lock() = started.elapsed().min(LONGEST_WAIT_FOR_IDLE);
+        }
         handle.notice(&metadata)?;
         Ok(handle)
     }

@@ -162,7 +162,7 @@ impl Plan {
     fn log(&mut self, stored: Option<Duration>, wanted: Duration) {
         let lease = millis(wanted).min(u32::MAX.into());
         let is_whole =
-            self.survey.schema.lease.is_some() && storage::keepers().all(|it| self.survey.has(&it));
+            self.survey.schema.lease.is_some() && storage::own_triggers().all(|it| self.survey.has(&it));
         self.add(!is_whole, "created the change log".into(), storage::creation(lease));
         let sql = format!("UPDATE _cf_freshline_meta SET lease_ms = {lease};\n");
         self.add(stored.is_some_and(|it| millis(it) != lease), format!("set the lease to {wanted:?}"), sql);
@@ -171,7 +171,7 @@ impl Plan {
     fn triggers(&mut self, watches: &Watches) -> Outcome<()> {
         let Survey { schema, keys, triggers: found, .. } = &self.survey;
         let mut steps = Vec::new();
-        let mut wanted_names: BTreeSet<_> = storage::keepers().map(|keeper| keeper.name).collect();
+        let mut wanted_names: BTreeSet<_> = storage::own_triggers().map(|trigger| trigger.name).collect();
         for (table, watch) in watches {
             let Some((relation, keys)) = schema.catalog.relations.get(table).zip(keys.get(table)) else {
                 continue;

@@ -100,25 +100,18 @@ impl Expression {
 }
 
 /// An `INSERT` into the log. The log's defaults make it a change to all columns of the whole table.
+///
+/// It has no WHERE, since each `INSERT … SELECT` opens a temporary table for every row, and two of those in one write
+/// are slow. A trigger of the log leaves out a row whose mask is 0 or whose old image is NULL.
 pub(super) struct LogStatement {
     /// The log's columns, each with its value.
     values: Vec<(&'static str, Expression)>,
-    condition: Option<Condition>,
-}
-
-enum Condition {
-    /// The value for this column of the log passes this test.
-    Value {
-        column: &'static str,
-        test: &'static str,
-    },
-    Holds(Expression),
 }
 
 impl LogStatement {
     /// `table` is the tag name.
     pub(super) fn new(table: &str) -> Self {
-        Self { values: vec![("relation", Expression::constant(literal(table)))], condition: None }
+        Self { values: vec![("relation", Expression::constant(literal(table)))] }
     }
 
     pub(super) fn kind(self, kind: Kind) -> Self {
@@ -127,14 +120,6 @@ impl LogStatement {
 
     pub(super) fn old_row(self, image: Expression) -> Self {
         self.set("old_row", image)
-    }
-
-    /// The same, but logs nothing if the image is NULL.
-    pub(super) fn old_row_if_found(self, image: Expression) -> Self {
-        Self {
-            condition: Some(Condition::Value { column: "old_row", test: " NOTNULL" }),
-            ..self.old_row(image)
-        }
     }
 
     pub(super) fn new_row(self, image: Expression) -> Self {
@@ -149,67 +134,47 @@ impl LogStatement {
         self.set("mask", mask)
     }
 
-    /// The same, but logs nothing if the mask is 0.
-    pub(super) fn mask_unless_empty(self, mask: Expression) -> Self {
-        Self { condition: Some(Condition::Value { column: "mask", test: "" }), ..self.mask(mask) }
-    }
-
-    pub(super) fn only_if(self, condition: Expression) -> Self {
-        Self { condition: Some(Condition::Holds(condition)), ..self }
-    }
-
     fn set(mut self, column: &'static str, value: Expression) -> Self {
         self.values.push((column, value));
         self
     }
 
-    /// One row for each of `old`, `new` and the table, with a 0 for each of its droppable columns.
-    fn placeholders(&self) -> Vec<String> {
-        let condition = self.condition.iter().filter_map(|condition| match condition {
-            Condition::Holds(expression) => Some(expression),
-            Condition::Value { .. } => None,
-        });
+    /// A FROM list with a row for each of `old`, `new` and the table, which has a 0 for each droppable column.
+    fn placeholders(&self) -> String {
         let mut rows = BTreeMap::<&String, BTreeSet<&String>>::new();
-        for (row, columns) in
-            self.values.iter().map(|(_, it)| it).chain(condition).flat_map(|it| &it.droppable)
-        {
+        for (row, columns) in self.values.iter().flat_map(|(_, value)| &value.droppable) {
             rows.entry(row).or_default().extend(columns);
         }
         let placeholder = |(row, columns): (&String, BTreeSet<&String>)| {
-            format!(
-                "(SELECT {}) {row}",
-                columns.iter().map(|it| format!("0 {it}")).collect::<Vec<_>>().join(", ")
-            )
+            let zeros: Vec<_> = columns.iter().map(|column| format!("0 {column}")).collect();
+            format!("(SELECT {}) {row}", zeros.join(", "))
         };
-        rows.into_iter().map(placeholder).collect()
+        // A partial index's predicate has bare names, which a natural join keeps from being ambiguous. Only a
+        // subquery can hold a predicate, and other statements may have too many columns for such a join.
+        let has_subquery = self.values.iter().any(|(_, value)| value.is_subquery);
+        Vec::from_iter(rows.into_iter().map(placeholder)).join(if has_subquery {
+            " NATURAL JOIN "
+        } else {
+            ", "
+        })
     }
 }
 
 impl fmt::Display for LogStatement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns: Vec<_> = self.values.iter().map(|(column, _)| *column).collect();
-        let value = |(column, value): &(&str, Expression)| match &self.condition {
-            Some(Condition::Value { column: tested, .. }) if tested == column => {
-                format!("{} freshline_value", value.nested())
-            }
-            _ => value.nested(),
-        };
-        let (values, placeholders) = (self.values.iter().map(value).collect::<Vec<_>>(), self.placeholders());
         write!(f, "INSERT INTO _cf_freshline_log ({})\n  ", columns.join(", "))?;
-        if placeholders.is_empty() && self.condition.is_none() {
-            return write!(f, "VALUES ({})", values.join(", "));
-        }
-        write!(f, "SELECT {}", values.join(", "))?;
-        if !placeholders.is_empty() {
-            // A partial index's predicate has bare names, which a natural join keeps from being ambiguous. Only
-            // a subquery can hold a predicate, and other statements may have too many columns for such a join.
-            let has_subquery = self.values.iter().any(|(_, value)| value.is_subquery);
-            write!(f, "\n  FROM {}", placeholders.join(if has_subquery { " NATURAL JOIN " } else { ", " }))?;
-        }
-        match &self.condition {
-            Some(Condition::Value { test, .. }) => write!(f, "\n  WHERE freshline_value{test}"),
-            Some(Condition::Holds(condition)) => write!(f, "\n  WHERE {}", condition.nested()),
-            None => Ok(()),
-        }
+        let from = self.placeholders();
+        // Values that need placeholders share them, since each query adds to the time that an open takes.
+        let is_shared = self.values.iter().filter(|(_, value)| !value.droppable.is_empty()).count() > 1;
+        let value = |(_, value): &(&str, Expression)| {
+            if is_shared || value.droppable.is_empty() {
+                value.nested()
+            } else {
+                format!("(SELECT {} FROM {from})", value.nested())
+            }
+        };
+        let values = Vec::from_iter(self.values.iter().map(value)).join(",\n    ");
+        if is_shared { write!(f, "SELECT {values}\n  FROM {from}") } else { write!(f, "VALUES ({values})") }
     }
 }

@@ -13,7 +13,7 @@ CREATE TABLE IF NOT EXISTS _cf_freshline_log (
   relation TEXT,
   mask INTEGER DEFAULT {all_columns},
   version INTEGER,
-  old_row TEXT,
+  old_row TEXT DEFAULT '',
   new_row TEXT
 );
 CREATE TABLE IF NOT EXISTS _cf_freshline_namespaces (name TEXT PRIMARY KEY, watches TEXT NOT NULL);

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use freshline_core::Error;
+use freshline_core::backend::Columns;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::catalog::rows;
@@ -122,16 +123,19 @@ impl Storage {
     /// The statements that copy format 1's rows to today's tables and drop its own, if the file has them.
     pub(super) fn upgrade(&self) -> Option<String> {
         let removal = Table::ALL.map(|table| format!("DROP TABLE {};\n", table.format_1_name())).concat();
-        self.has_format_1.then(|| format!("{}{}{removal}", tables(), include_str!("upgrade.sql")))
+        // The rows are copied before the log has its filter, which would leave holes in it.
+        self.has_format_1
+            .then(|| format!("{}{}{removal}{}", tables(), include_str!("upgrade.sql"), trigger_creation()))
     }
 }
 
 /// The statements that create whatever is missing of the tables, and begin the log.
 pub(super) fn creation(lease_ms: i64) -> String {
     format!(
-        "{}INSERT OR IGNORE INTO _cf_freshline_meta VALUES (1, {FORMAT}, random(), {lease_ms});\n\
+        "{}{}INSERT OR IGNORE INTO _cf_freshline_meta VALUES (1, {FORMAT}, random(), {lease_ms});\n\
          INSERT INTO _cf_freshline_log (kind, relation, mask) VALUES ({}, '', 0);\n",
         tables(),
+        trigger_creation(),
         Kind::Start as u8
     )
 }
@@ -140,9 +144,13 @@ pub(super) fn removal() -> String {
     Table::ALL.map(|table| format!("DROP TABLE IF EXISTS {};\n", table.name())).concat()
 }
 
-/// The triggers that [keep](Table::keeper) the tables' rows.
-pub(super) fn keepers() -> impl Iterator<Item = Trigger> {
-    Table::DEFINITIONS.into_iter().chain([Table::Log]).map(Table::keeper)
+/// The triggers that [keep](Table::keeper) the tables' rows, and the log's filter. That leaves out an update that
+/// changed no logged column, and a search for a displaced row that found none.
+pub(super) fn own_triggers() -> impl Iterator<Item = Trigger> {
+    let sql =
+        include_str!("filter.sql").trim_end().replace("{displaced}", &(Kind::Displaced as u8).to_string());
+    let filter = Trigger { name: "freshline_log_filter".into(), sql };
+    Table::DEFINITIONS.into_iter().chain([Table::Log]).map(Table::keeper).chain([filter])
 }
 
 pub(super) fn not_installed() -> Error {
@@ -152,7 +160,9 @@ pub(super) fn not_installed() -> Error {
 }
 
 fn tables() -> String {
-    let schema = include_str!("schema.sql")
-        .replace("{all_columns}", &freshline_core::backend::Columns::DATA.bits().to_string());
-    keepers().fold(schema, |sql, keeper| sql + &keeper.replacement())
+    include_str!("schema.sql").replace("{all_columns}", &Columns::DATA.bits().to_string())
+}
+
+fn trigger_creation() -> String {
+    own_triggers().map(|trigger| trigger.replacement()).collect()
 }

@@ -185,7 +185,7 @@ impl Writer<'_> {
         let is_all = self.logs_generated();
         let compared = self.columns.iter().filter(|it| self.watch.logs(it) || (is_all && !it.is_virtual));
         let bit = |column: &Column| {
-            self.changed(&column.name).map(|test| format!("({test} << {})", column.number % Columns::WIDTH))
+            self.changed(&column.name).map(|test| format!("{test} * {}", Columns::one(column.number).bits()))
         };
         // A column that is added later counts as changed by every update.
         let later = (self.columns.len() as u32..Columns::WIDTH).filter(|_| self.watch.every_column);
@@ -199,7 +199,7 @@ impl Writer<'_> {
                     format!("CASE WHEN typeof({new}) = 'integer' AND {new} > {old} THEN {new} END")
                 }));
         }
-        if later.is_some() { statement.mask(mask) } else { statement.mask_unless_empty(mask) }
+        statement.mask(mask)
     }
 
     /// The statements that log the rows that REPLACE would remove, since no delete trigger fires for them.
@@ -219,7 +219,7 @@ impl Writer<'_> {
         }
         for index in rowid.iter().chain(&self.keys.indexes) {
             match self.conflicting_row(index, write) {
-                Some(image) => statements.push(start().old_row_if_found(image)),
+                Some(image) => statements.push(start().old_row(image)),
                 None if write == Write::Update => unknown.push(self.moved(index)),
                 None => unknown.push(Expression::constant(1)),
             }
@@ -228,7 +228,9 @@ impl Writer<'_> {
         let defaulted = defaulted.into_iter().filter(|name| self.keys.defaulted.contains(*name));
         unknown.extend(defaulted.map(|name| self.value(Row::New, name).map(|new| format!("{new} IS NULL"))));
         if !unknown.is_empty() {
-            statements.push(start().only_if(Expression::join(unknown, "OR", "0")));
+            let mask = Expression::join(unknown, "OR", "0")
+                .map(|test| format!("({test}) * {}", Columns::DATA.bits()));
+            statements.push(start().mask(mask));
         }
         statements
     }
