@@ -68,7 +68,8 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn read(db: &Connection) -> Outcome<Self> {
-        let mut meta = db.prepare_cached("SELECT format, epoch, lease_ms FROM _cf_freshline_meta")?;
+        // Without their row of placeholders, the triggers log nothing.
+        let mut meta = db.prepare_cached("SELECT format, epoch, lease_ms FROM _cf_freshline_meta WHERE EXISTS (SELECT 1 FROM _cf_freshline_placeholders)")?;
         let meta: Option<(i64, i64, u32)> = meta.query_row([], |row| row.try_into()).optional()?;
         let (format, epoch, lease_ms) = meta.ok_or_else(not_installed)?;
         check_format(format, FORMAT)?;

@@ -146,7 +146,9 @@ impl Plan {
             plan.add(is_there, "removed the change log".into(), storage::removal());
             return Ok(plan);
         }
-        plan.triggers(&watch::merge(namespaces.values(), &plan.survey.schema.catalog))?;
+        let watches = watch::merge(namespaces.values(), &plan.survey.schema.catalog);
+        plan.placeholders(&watches, storage::stored_placeholders(db)?);
+        plan.triggers(&watches)?;
         plan.subscribers(namespace, &wanted, &subscribers)?;
         Ok(plan)
     }
@@ -166,6 +168,14 @@ impl Plan {
         self.add(!is_whole, "created the change log".into(), storage::creation(lease));
         let sql = format!("UPDATE _cf_freshline_meta SET lease_ms = {lease};\n");
         self.add(stored.is_some_and(|it| millis(it) != lease), format!("set the lease to {wanted:?}"), sql);
+    }
+
+    fn placeholders(&mut self, watches: &Watches, stored: Option<String>) {
+        let relations = watches.keys().filter_map(|table| self.survey.schema.catalog.relations.get(table));
+        let wanted =
+            storage::placeholders(relations.flat_map(|it| &it.columns).map(|column| column.name.as_str()));
+        let said = "stored the names of the watched tables' columns".into();
+        self.add(stored.as_ref() != Some(&wanted), said, storage::placeholders_replacement(&wanted));
     }
 
     fn triggers(&mut self, watches: &Watches) -> Outcome<()> {

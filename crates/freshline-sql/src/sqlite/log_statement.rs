@@ -2,19 +2,20 @@
 //!
 //! SQLite refuses to drop a column that a trigger needs. But it looks a name up from the innermost query outward,
 //! and finds a trigger's `old` and `new` in the innermost. So each expression stands in a subquery, inside a query
-//! that has a placeholder for each of its columns:
+//! on a table of placeholders, which has one row and a column of the same name for each that triggers read:
 //!
 //! ```sql
-//! SELECT (SELECT old.title) FROM (SELECT 0 title) old
+//! SELECT (SELECT old.title) FROM _cf_freshline_placeholders old
 //! ```
 //!
-//! This gives the old title while the table has that column, and 0 once it is dropped. Nodes see the dropped column
-//! in the schema, and rely on the table's triggers no longer.
+//! This gives the old title while the table has that column, and NULL once it is dropped. Nodes see the dropped
+//! column in the schema, and rely on the table's triggers no longer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::entry::Kind;
+use super::storage::Table;
 use crate::name::{literal, quote};
 
 /// A row that a trigger can read.
@@ -36,13 +37,14 @@ impl Row<'_> {
     }
 }
 
-/// An SQL expression, with the columns in it that a migration may drop.
+/// An SQL expression, which may read columns that a migration can drop.
 #[derive(Default)]
 pub(super) struct Expression {
     sql: String,
-    /// The quoted names of those columns, by the name of their row.
-    droppable: BTreeMap<String, BTreeSet<String>>,
-    is_subquery: bool,
+    /// The names of the rows that have such a column.
+    droppable: BTreeSet<String>,
+    /// It reads a column, and is no subquery yet.
+    needs_subquery: bool,
 }
 
 impl Expression {
@@ -52,23 +54,22 @@ impl Expression {
 
     /// A column that SQLite does not let anyone drop.
     pub(super) fn lasting(row: Row<'_>, column: &str) -> Self {
-        Self::constant(format!("{}.{}", row.name(), quote(column)))
+        Self { needs_subquery: true, ..Self::constant(format!("{}.{}", row.name(), quote(column))) }
     }
 
     pub(super) fn droppable(row: Row<'_>, column: &str) -> Self {
-        Self { droppable: [(row.name(), [quote(column)].into())].into(), ..Self::lasting(row, column) }
+        Self { droppable: [row.name()].into(), ..Self::lasting(row, column) }
     }
 
     /// Another expression over the same columns.
     pub(super) fn map(self, write: impl FnOnce(&str) -> String) -> Self {
-        Self { sql: write(&self.sql), is_subquery: false, ..self }
+        Self { sql: write(&self.sql), ..self }
     }
 
     /// An expression over the columns of both.
     pub(super) fn with(mut self, other: Self, write: impl FnOnce(&str, &str) -> String) -> Self {
-        for (row, columns) in other.droppable {
-            self.droppable.entry(row).or_default().extend(columns);
-        }
+        self.droppable.extend(other.droppable);
+        self.needs_subquery |= other.needs_subquery;
         self.map(|sql| write(sql, &other.sql))
     }
 
@@ -89,13 +90,12 @@ impl Expression {
     pub(super) fn select(self, from: &str, condition: Self) -> Self {
         let subquery =
             self.with(condition, |it, condition| format!("(SELECT {it} FROM {from} WHERE {condition})"));
-        Self { is_subquery: true, ..subquery }
+        Self { needs_subquery: false, ..subquery }
     }
 
-    /// The SQL, in a subquery if the placeholders would otherwise hide its columns.
+    /// The SQL for a query on placeholders. Outside a subquery, they would hide the real columns.
     fn nested(&self) -> String {
-        let is_hidden = !self.is_subquery && !self.droppable.is_empty();
-        if is_hidden { format!("(SELECT {})", self.sql) } else { self.sql.clone() }
+        if self.needs_subquery { format!("(SELECT {})", self.sql) } else { self.sql.clone() }
     }
 }
 
@@ -138,43 +138,25 @@ impl LogStatement {
         self.values.push((column, value));
         self
     }
-
-    /// A FROM list with a row for each of `old`, `new` and the table, which has a 0 for each droppable column.
-    fn placeholders(&self) -> String {
-        let mut rows = BTreeMap::<&String, BTreeSet<&String>>::new();
-        for (row, columns) in self.values.iter().flat_map(|(_, value)| &value.droppable) {
-            rows.entry(row).or_default().extend(columns);
-        }
-        let placeholder = |(row, columns): (&String, BTreeSet<&String>)| {
-            let zeros: Vec<_> = columns.iter().map(|column| format!("0 {column}")).collect();
-            format!("(SELECT {}) {row}", zeros.join(", "))
-        };
-        // A partial index's predicate has bare names, which a natural join keeps from being ambiguous. Only a
-        // subquery can hold a predicate, and other statements may have too many columns for such a join.
-        let has_subquery = self.values.iter().any(|(_, value)| value.is_subquery);
-        Vec::from_iter(rows.into_iter().map(placeholder)).join(if has_subquery {
-            " NATURAL JOIN "
-        } else {
-            ", "
-        })
-    }
 }
 
 impl fmt::Display for LogStatement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns: Vec<_> = self.values.iter().map(|(column, _)| *column).collect();
-        write!(f, "INSERT INTO _cf_freshline_log ({})\n  ", columns.join(", "))?;
-        let from = self.placeholders();
-        // Values that need placeholders share them, since each query adds to the time that an open takes.
-        let is_shared = self.values.iter().filter(|(_, value)| !value.droppable.is_empty()).count() > 1;
-        let value = |(_, value): &(&str, Expression)| {
-            if is_shared || value.droppable.is_empty() {
-                value.nested()
-            } else {
-                format!("(SELECT {} FROM {from})", value.nested())
-            }
+        write!(f, "INSERT INTO {} ({})\n  ", Table::Log.name(), columns.join(", "))?;
+        let (values, table) = (self.values.iter().map(|(_, value)| value), Table::Placeholders.name());
+        // Several values share their placeholders, since each query adds to the time that an open takes.
+        if values.clone().filter(|value| !value.droppable.is_empty()).count() > 1 {
+            let rows: BTreeSet<_> = values.clone().flat_map(|value| &value.droppable).collect();
+            let from = Vec::from_iter(rows.iter().map(|row| format!("{table} {row}"))).join(", ");
+            let values = Vec::from_iter(values.map(Expression::nested)).join(",\n    ");
+            return write!(f, "SELECT {values}\n  FROM {from}");
+        }
+        // With a query for each row, a bare name in a partial index's predicate is never ambiguous.
+        let alone = |value: &Expression| {
+            let innermost = if value.droppable.is_empty() { value.sql.clone() } else { value.nested() };
+            value.droppable.iter().fold(innermost, |sql, row| format!("(SELECT {sql} FROM {table} {row})"))
         };
-        let values = Vec::from_iter(self.values.iter().map(value)).join(",\n    ");
-        if is_shared { write!(f, "SELECT {values}\n  FROM {from}") } else { write!(f, "VALUES ({values})") }
+        write!(f, "VALUES ({})", Vec::from_iter(values.map(alone)).join(", "))
     }
 }

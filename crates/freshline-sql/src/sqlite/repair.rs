@@ -18,6 +18,7 @@ use super::{Outcome, millis};
 /// A copy of the rows that say what is installed.
 pub(super) struct Backup {
     lease: Duration,
+    placeholders: Option<String>,
     tables: BTreeMap<Table, Vec<Vec<Value>>>,
 }
 
@@ -30,7 +31,11 @@ impl Backup {
             Ok((table, rows(db, &format!("SELECT * FROM {}", table.name()), [], values)?))
         };
         let tables = Table::DEFINITIONS.into_iter().filter(|table| *table != Table::Meta).map(copy);
-        Ok(Self { lease, tables: tables.collect::<Outcome<_>>()? })
+        Ok(Self {
+            lease,
+            placeholders: storage::stored_placeholders(db)?,
+            tables: tables.collect::<Outcome<_>>()?,
+        })
     }
 
     /// Creates the missing tables with their rows, in a new epoch. Says whether there was anything to do.
@@ -42,6 +47,9 @@ impl Backup {
         // Another node may have been quicker.
         let Some(storage) = damaged(&transaction)? else { return Ok(true) };
         transaction.execute_batch(&(storage::creation(millis(self.lease)) + &pruning.replacement()))?;
+        if let Some(definition) = self.placeholders.as_ref().filter(|_| !storage.has(Table::Placeholders)) {
+            transaction.execute_batch(&storage::placeholders_replacement(definition))?;
+        }
         transaction.execute("UPDATE _cf_freshline_meta SET epoch = random()", [])?;
         for (table, rows) in self.tables.iter().filter(|(table, _)| !storage.has(**table)) {
             for row in rows {

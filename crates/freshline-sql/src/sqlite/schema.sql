@@ -34,3 +34,5 @@ CREATE TABLE IF NOT EXISTS _cf_freshline_records (
   id INTEGER PRIMARY KEY,
   record TEXT NOT NULL
 );
+CREATE TABLE IF NOT EXISTS _cf_freshline_placeholders ("one");
+INSERT INTO _cf_freshline_placeholders (_rowid_) SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM _cf_freshline_placeholders);

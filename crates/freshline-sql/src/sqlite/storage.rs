@@ -15,7 +15,10 @@ use super::catalog::rows;
 use super::entry::Kind;
 use super::triggers::Trigger;
 use super::{FORMAT, Outcome, check_format};
+use crate::name::quote;
 
+/// SQLite's default limit for one table.
+const MOST_COLUMNS: usize = 2000;
 const PREFIX: &str = "_cf_freshline_";
 /// The prefix in format 1, whose tables had the same columns.
 const FORMAT_1_PREFIX: &str = "freshline_";
@@ -26,13 +29,24 @@ pub(super) enum Table {
     Log,
     Meta,
     Namespaces,
+    /// See [`log_statement`](super::log_statement).
+    Placeholders,
     Records,
     Subscribers,
     Watches,
 }
 
 impl Table {
-    pub(super) const ALL: [Self; 6] =
+    pub(super) const ALL: [Self; 7] = [
+        Self::Log,
+        Self::Meta,
+        Self::Namespaces,
+        Self::Placeholders,
+        Self::Records,
+        Self::Subscribers,
+        Self::Watches,
+    ];
+    const OF_FORMAT_1: [Self; 6] =
         [Self::Log, Self::Meta, Self::Namespaces, Self::Records, Self::Subscribers, Self::Watches];
     /// The tables that say what is installed.
     pub(super) const DEFINITIONS: [Self; 4] =
@@ -83,7 +97,7 @@ impl Storage {
         let names: Vec<String> = rows(db, sql, [], |row| row.get(0))?;
         Ok(Self {
             present: Table::ALL.into_iter().filter(|table| names.contains(&table.name())).collect(),
-            has_format_1: Table::ALL.iter().all(|table| names.contains(&table.format_1_name())),
+            has_format_1: Table::OF_FORMAT_1.iter().all(|table| names.contains(&table.format_1_name())),
         })
     }
 
@@ -101,7 +115,7 @@ impl Storage {
     }
 
     pub(super) fn owns(&self, name: &str) -> bool {
-        let is_format_1 = || Table::ALL.iter().any(|table| table.format_1_name() == name);
+        let is_format_1 = || Table::OF_FORMAT_1.iter().any(|table| table.format_1_name() == name);
         name.starts_with(PREFIX) || (self.has_format_1 && name.starts_with(FORMAT_1_PREFIX) && is_format_1())
     }
 
@@ -116,13 +130,14 @@ impl Storage {
 
     /// Whether nodes can follow the log: every table is there, in today's format, and the log has a row.
     pub(super) fn is_whole(&self, db: &Connection) -> Outcome<bool> {
-        let sql = "SELECT 1 FROM _cf_freshline_meta, _cf_freshline_log";
+        let sql = "SELECT 1 FROM _cf_freshline_meta, _cf_freshline_placeholders, _cf_freshline_log";
         Ok(self.present.len() == Table::ALL.len() && db.prepare_cached(sql)?.exists([])?)
     }
 
     /// The statements that copy format 1's rows to today's tables and drop its own, if the file has them.
     pub(super) fn upgrade(&self) -> Option<String> {
-        let removal = Table::ALL.map(|table| format!("DROP TABLE {};\n", table.format_1_name())).concat();
+        let removal =
+            Table::OF_FORMAT_1.map(|table| format!("DROP TABLE {};\n", table.format_1_name())).concat();
         // The rows are copied before the log has its filter, which would leave holes in it.
         self.has_format_1
             .then(|| format!("{}{}{removal}{}", tables(), include_str!("upgrade.sql"), trigger_creation()))
@@ -140,6 +155,25 @@ pub(super) fn creation(lease_ms: i64) -> String {
     )
 }
 
+/// The definition of a table of placeholders with these columns, or with as many as SQLite allows.
+pub(super) fn placeholders<'a>(columns: impl Iterator<Item = &'a str>) -> String {
+    let names: BTreeSet<_> = columns.chain(["one"]).map(|name| quote(&name.to_ascii_lowercase())).collect();
+    let names: Vec<_> = names.into_iter().take(MOST_COLUMNS).collect();
+    format!("CREATE TABLE {} ({})", Table::Placeholders.name(), names.join(", "))
+}
+
+/// The statements that put a table of [`placeholders`] in place of the present one.
+pub(super) fn placeholders_replacement(definition: &str) -> String {
+    let (table, keeper) = (Table::Placeholders.name(), Table::Placeholders.keeper().replacement());
+    format!("DROP TABLE IF EXISTS {table};\n{definition};\nINSERT INTO {table} DEFAULT VALUES;\n{keeper}")
+}
+
+/// The definition of the present table of [`placeholders`].
+pub(super) fn stored_placeholders(db: &Connection) -> Outcome<Option<String>> {
+    let sql = "SELECT sql FROM sqlite_schema WHERE name = ?1";
+    Ok(db.query_row(sql, [Table::Placeholders.name()], |row| row.get(0)).optional()?)
+}
+
 pub(super) fn removal() -> String {
     Table::ALL.map(|table| format!("DROP TABLE IF EXISTS {};\n", table.name())).concat()
 }
@@ -150,7 +184,7 @@ pub(super) fn own_triggers() -> impl Iterator<Item = Trigger> {
     let sql =
         include_str!("filter.sql").trim_end().replace("{displaced}", &(Kind::Displaced as u8).to_string());
     let filter = Trigger { name: "freshline_log_filter".into(), sql };
-    Table::DEFINITIONS.into_iter().chain([Table::Log]).map(Table::keeper).chain([filter])
+    Table::DEFINITIONS.into_iter().chain([Table::Log, Table::Placeholders]).map(Table::keeper).chain([filter])
 }
 
 pub(super) fn not_installed() -> Error {

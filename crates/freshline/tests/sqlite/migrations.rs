@@ -116,7 +116,7 @@ async fn a_tool_that_drops_unknown_indexes_leaves_caching_on() {
 
 #[tokio::test]
 async fn a_node_puts_back_the_tables_that_a_tool_drops() {
-    let tables = ["log", "meta", "namespaces", "records", "subscribers", "watches"];
+    let tables = ["log", "meta", "namespaces", "placeholders", "records", "subscribers", "watches"];
     let each = tables.map(|table| format!("DROP TABLE _cf_freshline_{table};"));
     let app = App::start(NOTES, &[NOTE]).await;
     for (round, migration) in each.iter().chain([&each.concat()]).enumerate() {
