@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use freshline::{CacheConfig, Freshline, Key, Load, Size};
+use freshline::{CacheConfig, Config, Freshline, Key, Load, Size};
 
 use crate::Options;
 use crate::fixture::{self, Database, Prepared};
@@ -144,7 +144,7 @@ fn ours<K: Key>(
 
 /// The same on the memory log, with room for `entries` integer keys.
 async fn sized(entries: usize) -> Result<(Freshline, freshline::Cache<u64, u64>)> {
-    let node = Freshline::builder().start().await?;
+    let node = Freshline::builder().config(Config::parse("source.log = false")?).start().await?;
     let one = ours(&node, "one", "rows.id = $1", 1 << 20)?;
     one.get(&0_u64).await?;
     let entry_bytes = node.report().caches[0].bytes;

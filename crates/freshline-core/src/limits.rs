@@ -15,6 +15,9 @@ pub const TAG_BYTES: usize = 64 * 1024;
 pub const TOKEN_BYTES: usize = 32 * 1024;
 /// The bytes of one stored value. A query refuses a larger answer. A loader's is returned, but not stored.
 pub const VALUE_BYTES: usize = 32 * 1024 * 1024;
+/// The bytes of one value in the shared tier. Sending one takes several copies of it, so a larger one stays on its
+/// node.
+pub const SHARED_VALUE_BYTES: usize = 8 * 1024 * 1024;
 /// The keys that go to the source or the shared tier in one call. Longer batches are split.
 pub const BATCH_KEYS: usize = 1000;
 /// The bytes of a query's answers to one such call. The keys past it are refused.

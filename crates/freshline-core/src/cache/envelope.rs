@@ -16,6 +16,8 @@ use crate::inputs::Inputs;
 use crate::limits;
 
 const FORMAT: u8 = 2;
+/// What MessagePack may add around a text of the largest size.
+const FRAMING: usize = 16;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Header {
@@ -32,8 +34,7 @@ pub(crate) fn encode<V: Value>(header: &Header, content: &Content<V>) -> Option<
     bytes.extend(shape(&content.as_ref().value()).to_le_bytes());
     rmp_serde::encode::write(&mut bytes, header).ok()?;
     // Human-readable on both ends: `flatten` and untagged enums buffer their fields, and always read them so.
-    let room = limits::VALUE_BYTES.checked_sub(bytes.len())?;
-    let mut limited = (&mut bytes).limit(room).writer();
+    let mut limited = (&mut bytes).limit(limits::SHARED_VALUE_BYTES + FRAMING).writer();
     content
         .serialize(&mut rmp_serde::Serializer::new(&mut limited).with_struct_map().with_human_readable())
         .ok()?;

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use smallvec::SmallVec;
 
+use super::hit::Lack;
 use super::scope::Scope;
 use super::{Cache, Request, Value};
 use crate::{BoxError, Error, Key, Result, Tag, Version};
@@ -103,7 +104,23 @@ impl<K> Load<K> {
         Ok(self.read(cache, key).await?.value)
     }
 
-    /// The same as a [`Request`], which can name a viewer and gives the outcome.
+    /// Like [`get`](Self::get), with a loader for the other cache: see [`Cache::get_or_load`].
+    pub async fn get_or_load<Q: Key, V: Value, F, A, E>(
+        &self,
+        cache: &Cache<Q, V>,
+        key: &Q,
+        load: impl FnOnce(Load<Q>) -> F + Send + 'static,
+    ) -> Result<Option<V>>
+    where
+        F: Future<Output = Result<A, E>> + Send + 'static,
+        A: Into<Answer<V>>,
+        E: Into<BoxError>,
+    {
+        let Request { cache, keys: key, demand } = self.read(cache, key);
+        Ok(cache.read_on(key, Lack::Other, demand, Some(Loader::once(load))).await?.value)
+    }
+
+    /// Like [`get`](Self::get), as a [`Request`], which can name a viewer and gives the outcome.
     pub fn read<'a, Q: Key, V: Value>(&self, cache: &'a Cache<Q, V>, key: &'a Q) -> Request<'a, Q, V> {
         cache.read(key).for_loader(&self.scope)
     }

@@ -137,3 +137,19 @@ async fn a_load_that_outlives_its_loader_reads_as_of_its_own_start() {
     quiesce().await;
     assert_eq!(kept.await.unwrap().get(&inner, &1).await.unwrap(), Some(2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_loader_reads_its_own_cache_from_other_tasks_through_the_load() {
+    let (node, source) = (node().await, Source::with([(1, 1)]));
+    let cache = outer(&node);
+    for version in 1..=2 {
+        source.set(1, version);
+        cache.invalidate(&1).await.unwrap();
+        let (inner, source) = (cache.clone(), source.clone());
+        let child = move |load: Load<u64>| {
+            elsewhere("spawn", async move { load.get_or_load(&inner, &1, |load| source.load(load)).await })
+        };
+        assert_eq!(cache.get_or_load(&0, child).await.unwrap(), Some(version));
+        assert_eq!(seen(&cache, 0).await.1, Outcome::HitCurrent);
+    }
+}

@@ -1,6 +1,6 @@
 //! A cache that the database refuses costs only that cache, and comes back by itself.
 
-use freshline::{Builder, Error, Freshline, Outcome};
+use freshline::{Builder, Error, Freshline, Outcome, Tag};
 use freshline_testkit::eventually;
 use serde_json::Value;
 
@@ -60,4 +60,26 @@ async fn a_node_reloads_before_the_migration_that_its_caches_need() {
     let node = installed(database.builder(NOTE)).await;
     node.reload(database.config(&later)).await.unwrap();
     is_mended_by_the_migration(node, database.builder(&later), async |sql| database.execute(sql).await).await;
+}
+
+#[tokio::test]
+async fn a_watch_that_is_not_installed_stops_only_the_loaders_that_rely_on_it() {
+    let (database, later) = (Sqlite::new().await, format!("{NOTE}[watch.pages]"));
+    database.execute(PAGES).await;
+    installed(database.builder(NOTE)).await.shutdown().await;
+    let node = database.builder(&later).start().await.unwrap();
+    let pages =
+        node.cache::<i64, i64>("page").ttl(std::time::Duration::from_secs(600)).loader(|load| async move {
+            load.depends_on(Tag::row("pages", "id", load.key()));
+            Ok::<_, Error>(1)
+        });
+    let pages = pages.build().unwrap();
+    assert_eq!(title(&node, 1).await, "one");
+    refused(pages.get(&1).await, &["freshline install"]);
+    assert_eq!(node.report().alarms.len(), 1);
+    node.admin().install().await.unwrap();
+    eventually("it is stored", async || {
+        pages.read(&1).await.is_ok_and(|read| read.outcome() == Outcome::HitCurrent)
+    })
+    .await;
 }

@@ -57,6 +57,13 @@ async fn null_empty_and_absent_stay_distinct() {
 }
 
 #[tokio::test]
+async fn a_value_past_the_limit_stays_on_its_node() {
+    let (pair, largest) = (Pair::start().await, "a".repeat(freshline::limits::SHARED_VALUE_BYTES));
+    assert_eq!(pair.passes("too-large", Some(largest + &"a".repeat(100))).await, Tier::Source);
+    assert!(entries(&pair.redis).await.is_empty());
+}
+
+#[tokio::test]
 async fn a_value_that_messagepack_would_flatten_is_never_changed_on_the_way() {
     let pair = Pair::start().await;
     pair.passes("nested", Some(Some(None::<u8>))).await;
