@@ -184,7 +184,11 @@ fn reads(
     let text = texts.join(" ").to_ascii_lowercase();
     let words: BTreeSet<_> = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
     let mut found = BTreeMap::<String, ColumnSet>::new();
-    for (name, columns) in named {
+    for (name, mut columns) in named {
+        // SQLite asks for the rowid of each table in a join in parentheses, whether or not the query uses it.
+        if !["rowid", "oid", "_rowid_"].iter().any(|word| words.contains(word)) {
+            columns.remove("ROWID");
+        }
         let Some((table, relation)) = find(catalog, &name).filter(|(_, it)| it.kind != Kind::View) else {
             continue;
         };
