@@ -9,9 +9,46 @@ use serde_json::Value;
 use crate::json;
 use crate::plan::Plan;
 
+/// The bytes of the answers that all running calls of this process are writing.
+static WRITING: AtomicUsize = AtomicUsize::new(0);
+/// A call that has passed `SMALL_CALL` fails while the others hold more than `OTHER_CALLS`. Otherwise each of
+/// `max_loads` calls could take `BATCH_BYTES`.
+const SMALL_CALL: usize = 8 << 20;
+const OTHER_CALLS: usize = 128 << 20;
+
 /// The bytes of all answers that one call to the database has given so far.
 #[derive(Default)]
 pub(crate) struct BatchSize(AtomicUsize);
+
+impl BatchSize {
+    fn add(&self, bytes: usize) -> Result<()> {
+        let own = self.0.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        let all = WRITING.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        if own > limits::BATCH_BYTES {
+            return Err(Error::Input(format!(
+                "the answers of one batch are larger than {} MiB: ask for fewer keys at once",
+                limits::BATCH_BYTES >> 20
+            )));
+        }
+        if own > SMALL_CALL && all.saturating_sub(own) > OTHER_CALLS {
+            return Err(Error::Unavailable(
+                "too many large answers are being loaded at once: try again".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    fn remove(&self, bytes: usize) {
+        self.0.fetch_sub(bytes, Ordering::Relaxed);
+        WRITING.fetch_sub(bytes, Ordering::Relaxed);
+    }
+}
+
+impl Drop for BatchSize {
+    fn drop(&mut self) {
+        WRITING.fetch_sub(*self.0.get_mut(), Ordering::Relaxed);
+    }
+}
 
 /// The answer for one key so far. Call [`field`](Self::field) for each column, and then [`end_row`](Self::end_row).
 pub(crate) struct RowWriter<'a> {
@@ -33,6 +70,11 @@ impl<'a> RowWriter<'a> {
         let text = if plan.rows == Rows::Many { b"[".to_vec() } else { Vec::new() };
         let is_visible = plan.visible_column.is_none();
         Self { plan, batch, counted: 0, row_start: text.len(), text, rows: 0, is_visible, version: None }
+    }
+
+    /// Makes room for a row of about this length, so that the last bytes of a large one do not double the buffer.
+    pub(crate) fn reserve(&mut self, length: usize) {
+        self.text.reserve(length + length / 64 + 2);
     }
 
     /// Adds a column to the current row. `write` appends its value as JSON.
@@ -70,13 +112,7 @@ impl<'a> RowWriter<'a> {
         }
         self.row_start = self.text.len();
         let added = self.row_start - std::mem::replace(&mut self.counted, self.row_start);
-        if self.batch.0.fetch_add(added, Ordering::Relaxed) + added > limits::BATCH_BYTES {
-            return Err(Error::Input(format!(
-                "the answers of one batch are larger than {} MiB: ask for fewer keys at once",
-                limits::BATCH_BYTES >> 20
-            )));
-        }
-        Ok(())
+        self.batch.add(added)
     }
 
     /// The answer. `probed` is what a [separate](crate::plan::Probe::separate) probe gave.
@@ -100,7 +136,7 @@ impl<'a> RowWriter<'a> {
 /// An answer that is given up no longer counts, since its batch may be tried again.
 impl Drop for RowWriter<'_> {
     fn drop(&mut self) {
-        self.batch.0.fetch_sub(self.counted, Ordering::Relaxed);
+        self.batch.remove(self.counted);
     }
 }
 

@@ -12,6 +12,7 @@ use crate::shape::Shape;
 pub(super) fn write_row(row: &Row, plan: &Plan, writer: &mut RowWriter<'_>) -> Result<()> {
     let json = row.try_get::<_, Option<&str>>(0).map_err(Error::load)?.ok_or_else(too_large)?;
     let Members(fields) = serde_json::from_str(json).map_err(unreadable)?;
+    writer.reserve(json.len());
     for (name, value) in fields {
         let shape = plan.shapes.get(&*name).unwrap_or(&Shape::Plain);
         writer.field(&name, |out| write(value.get(), shape, out).map_err(unreadable))?;
