@@ -11,8 +11,8 @@ use crate::check::CacheReport;
 use crate::schema::Schema;
 use crate::watch::{Watches, columns_or, watchable};
 
-/// The feed of a tag that a purging subscriber gets without listing it.
-static UNLISTED: Feed = Feed { key: Vec::new(), columns: Vec::new() };
+/// What a purging subscriber gets of a tag that has no feed of its own.
+static BARE: Feed = Feed { key: Vec::new(), columns: Vec::new() };
 
 /// A subscription with its names looked up.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,15 +80,18 @@ impl Subscriber {
         Ok(Self { subscription: subscription.clone(), feeds })
     }
 
-    /// Makes a subscriber that purges follow all that `cache` depends on, as far as it is `watched`.
+    /// Makes a subscriber that purges follow all that `cache` depends on. What is not `watched`, such as a view or the
+    /// table of a `"ttl"` cache, gets no feed, since its trigger would seem to be missing. It can still be invalidated.
     pub(crate) fn cover(&mut self, cache: &CacheReport, watched: &Watches, catalog: &Catalog) {
+        if !self.subscription.purges() {
+            return;
+        }
         for tag in cache.dependencies.iter().map(|dependency| dependency.template.tag()) {
             let name = tag.table_name();
             let table = catalog.find_written(name).map_or(name, |(table, _)| table);
-            if !self.subscription.purges() || !(tag.is_own() || watched.contains_key(table)) {
-                continue;
+            if tag.is_own() || watched.contains_key(table) {
+                self.feeds.entry(table.to_owned()).or_default();
             }
-            self.feeds.entry(table.to_owned()).or_default();
             if !self.subscription.tables.iter().any(|listed| listed == table) {
                 self.subscription.tables.push(table.to_owned());
             }
@@ -99,7 +102,8 @@ impl Subscriber {
     /// A row that a node wrote is only for a subscriber that purges.
     pub(crate) fn feed(&self, table: &str) -> Option<&Feed> {
         let is_own = table.starts_with('@') && !table.starts_with("@freshline:");
-        self.feeds.get(table).or((is_own && self.subscription.purges()).then_some(&UNLISTED))
+        let is_covered = || is_own || self.subscription.tables.iter().any(|listed| listed == table);
+        self.feeds.get(table).or_else(|| (self.subscription.purges() && is_covered()).then_some(&BARE))
     }
 
     /// Whether this stored subscriber is `configured`, apart from the tables that [`Subscriber::cover`] added.

@@ -3,14 +3,15 @@
 use freshline_testkit::Database;
 
 #[tokio::test]
-async fn only_a_purge_that_covers_every_change_shortens_the_stated_staleness() {
+async fn a_purge_shortens_the_stated_staleness_of_each_cache_that_the_log_proves() {
     let database = Database::sqlite().await;
     database.execute(&format!("{}; CREATE TABLE accounts (id bigint PRIMARY KEY)", crate::SCHEMA)).await;
     let probe = "version_query = 'SELECT version FROM notes WHERE id = $1'";
     for (cache, subscriber, within) in [
         ("", "tables = ['notes', 'Accounts']", "15s 300ms"),
-        ("", "tables = ['notes']", "1h"),
-        ("", "tables = ['notes', 'accounts']\ncolumns = ['id']", "1h"),
+        ("", "tables = ['notes']", "15s 300ms"),
+        ("", "", "15s 300ms"),
+        ("", "tables = ['notes', 'accounts']\ncolumns = ['id']", "15s 300ms"),
         ("freshness = 'ttl'", "tables = ['notes', 'accounts']", "1h 1m"),
         (probe, "tables = ['notes', 'accounts']", "1h"),
     ] {
