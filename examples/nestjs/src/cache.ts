@@ -24,7 +24,10 @@ export class Cache implements OnApplicationShutdown {
     return json === null ? null : (JSON.parse(json) as T);
   }
 
-  /** A value that this service computes. It is stored only if nothing that it depends on changed meanwhile. */
+  /**
+   * A value that this service computes. It is stored only if nothing that it depends on changed meanwhile.
+   * `compute` must query the pool, and not the caller's transaction, whose writes may still be rolled back.
+   */
   async computed<T>(cache: string, parts: Part[], compute: () => Promise<T>): Promise<T> {
     const key = keyOf(cache, parts);
     const [json, token] = (await this.redis.call("FRESHLINE.GET", key)) as [string | null, string | null];
