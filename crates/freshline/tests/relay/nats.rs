@@ -73,6 +73,7 @@ async fn a_change_evicts_another_services_entry(database: Database) {
     let service = Service::at(database, &format!("{}/changes.notes", nats.url()), "").await;
     let depends_on = Some(vec!["notes.id = $1".parse().unwrap()]);
     let mut config = freshline::Config::default();
+    config.source.log = Some(false);
     let ttl = Some(Duration::from_secs(3600).into());
     config.caches.insert("copy".into(), CacheConfig { depends_on, ttl, ..CacheConfig::default() });
     let other = Freshline::builder().config(config).start().await.unwrap();
