@@ -3,6 +3,7 @@
 mod chaos;
 #[path = "../process/mod.rs"]
 mod process;
+mod purges;
 mod tls;
 mod varnish;
 

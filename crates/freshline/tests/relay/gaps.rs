@@ -24,7 +24,7 @@ fn has_row(id: u64) -> impl Fn(&[Event]) -> bool {
 }
 
 fn log(service: &Service) -> &'static str {
-    service.database.either("freshline.log", "_cf_freshline_log")
+    service.database.either("freshline.freshline_log", "_cf_freshline_log")
 }
 
 /// SQLite always keeps its newest rows.
