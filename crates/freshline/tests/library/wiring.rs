@@ -291,6 +291,9 @@ async fn with_no_database_a_table_is_a_dependency_only_if_the_application_says_t
     refused(declaring(&forgetful), &fix);
     refused(names(&forgetful).get_or_load(&7, learning).await, &fix);
 
+    let configured = with("caches.total = { ttl = '1m', depends_on = ['invoices'] }").admin().await.unwrap();
+    assert!(!configured.check().await.unwrap().ok);
+
     let announcing = with("source.log = false").start().await.unwrap();
     declaring(&announcing).unwrap();
     names(&announcing).get_or_load(&7, learning).await.unwrap();
