@@ -9,6 +9,7 @@ use crate::site::{NOTE, Ran, Site};
 crate::on_both! {
     init_writes_a_file_that_works_as_it_is_and_holds_no_secret,
     install_changes_only_what_differs_and_uninstall_keeps_other_services,
+    install_keeps_what_is_unused_until_it_is_told_to_prune,
     the_printed_migration_installs_the_same,
     check_prints_each_caches_contract,
     a_mistake_names_its_line_and_installs_nothing,
@@ -38,6 +39,7 @@ async fn init_writes_a_file_that_works_as_it_is_and_holds_no_secret(site: Site) 
     assert!(!run(&["check"]).await.succeeded(&["log: ok"]).out.contains("whole table"));
 
     let mut config = Config::load(site.path("etc/f.toml")).unwrap();
+    assert!(config.source.namespace.as_ref().is_some_and(|name| name.starts_with("etc-")), "{written}");
     config.source.url = site.postgres.as_ref().map(|server| server.url().into()).or(config.source.url);
     let node = Freshline::builder().config(config).start().await.unwrap();
     for (cache, key, value) in [
@@ -79,7 +81,10 @@ async fn install_changes_only_what_differs_and_uninstall_keeps_other_services(si
         site.configure(service);
         site.run(&["check"]).await.failed(&["freshline install"]);
         site.run(&["install"]).await.succeeded(&["Installed, with"]);
-        assert_eq!(site.run(&["install", "--json"]).await.succeeded(&[]).json(), json!({"changes": []}));
+        assert_eq!(
+            site.run(&["install", "--json"]).await.succeeded(&[]).json(),
+            json!({"changes": [], "unused": []})
+        );
     }
     site.run(&["uninstall"]).await.succeeded(&["Uninstalled, with"]);
     site.run(&["check"]).await.failed(&["freshline.toml:4: cache \"note\"", "freshline install"]);
@@ -88,6 +93,28 @@ async fn install_changes_only_what_differs_and_uninstall_keeps_other_services(si
     assert!(site.run(&["uninstall", "--json"]).await.succeeded(&[]).json()["changes"][0].is_string());
     site.run(&["uninstall"]).await.succeeded(&["Nothing to remove"]);
     assert_eq!(site.triggers().await, 0);
+}
+
+async fn install_keeps_what_is_unused_until_it_is_told_to_prune(site: Site) {
+    site.configure(NOTE);
+    site.run(&["install"]).await.succeeded(&[]);
+    site.configure("[caches.name]\nquery = 'SELECT name FROM accounts'\nttl = '1m'");
+    site.run(&["install"]).await.succeeded(&["the trigger of notes", "--prune"]);
+    let with_both = site.triggers().await;
+    let script = site.run(&["install", "--prune", "--sql"]).await.succeeded(&["DROP"]).out;
+    assert_eq!(site.triggers().await, with_both, "{script}");
+    assert_eq!(site.run(&["install", "--prune", "--json"]).await.succeeded(&[]).json()["unused"], json!([]));
+    assert!(site.triggers().await < with_both);
+    site.run(&["check"]).await.succeeded(&[]);
+}
+
+#[tokio::test]
+async fn status_warns_of_a_log_that_nothing_prunes() {
+    let site = Site::postgres().await;
+    site.configure(NOTE);
+    site.run(&["install"]).await.succeeded(&[]);
+    site.execute("DELETE FROM notes; UPDATE freshline.freshline_log SET at = at - interval '3 h'").await;
+    site.run(&["status"]).await.succeeded(&["warning: the change log takes"]);
 }
 
 async fn the_printed_migration_installs_the_same(site: Site) {

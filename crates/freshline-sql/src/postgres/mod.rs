@@ -121,7 +121,7 @@ impl Postgres {
             let connection = chores.take().await?;
             let renewed = async {
                 connection.begin(Transaction::Write).await?;
-                connection.run("SET LOCAL lock_timeout = 0; SELECT freshline.renew(); COMMIT").await
+                connection.run(include_str!("sql/renew.sql")).await
             };
             let renewed = renewed.await;
             connection.end(renewed)

@@ -93,3 +93,17 @@ async fn a_script_leaves_the_settings_of_its_transaction_as_they_were() {
         .unwrap();
     assert_eq!(client.query_one("SHOW lock_timeout", &[]).await.unwrap().get::<_, &str>(0), "7s");
 }
+
+#[tokio::test]
+async fn a_long_autovacuum_gives_way() {
+    let server = Postgres::start_with(&["autovacuum=on", "autovacuum_naptime=1"]).await;
+    server
+        .execute(
+            "CREATE TABLE big (id int) WITH (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1);
+             INSERT INTO big SELECT generate_series(1, 200000)",
+        )
+        .await;
+    let vacuuming = "pg_locks WHERE relation = 'big'::regclass AND mode = 'ShareUpdateExclusiveLock'";
+    eventually("autovacuum runs", async || count(&server, vacuuming).await > 0).await;
+    open(&server.url()).await.install(&watching("big", &["id"])).await.unwrap();
+}

@@ -63,11 +63,12 @@ EXECUTE (
   WHERE pronamespace = 'freshline'::regnamespace AND NOT prosecdef AND @all_routines@ ? proname);
 REVOKE ALL ON FUNCTION freshline.renew, freshline.prune, freshline.store, freshline.write_manifest,
   freshline.grant_to, freshline.share_with, freshline.leave_publications FROM PUBLIC;
-PERFORM CASE WHEN has_schema_privilege(grantee, 'freshline', 'CREATE')
-  THEN freshline.share_with(pg_get_userbyid(grantee)) ELSE freshline.grant_to(pg_get_userbyid(grantee)) END
-FROM pg_class, aclexplode(relacl)
-WHERE oid = 'freshline.freshline_members'::regclass AND privilege_type = 'INSERT' AND grantee NOT IN (0, relowner)
-  AND has_schema_privilege(grantee, 'freshline', 'USAGE');
+-- The roles that could run nodes before get their privileges on the new functions.
+PERFORM CASE WHEN has_schema_privilege(holder, 'freshline', 'CREATE')
+  THEN freshline.share_with(holder) ELSE freshline.grant_to(holder) END
+FROM pg_class, aclexplode(relacl), coalesce((SELECT rolname FROM pg_roles r WHERE r.oid = grantee), 'public') holder
+WHERE oid = 'freshline.freshline_members'::regclass AND privilege_type = 'INSERT' AND grantee <> relowner
+  AND has_schema_privilege(holder, 'freshline', 'USAGE');
 PERFORM freshline.renew();
 
 -- For a role called freshline, "$user" in the search path now means this schema, so its new tables would land here.

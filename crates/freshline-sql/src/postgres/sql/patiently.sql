@@ -10,12 +10,12 @@ DECLARE
   attempt_ends timestamptz;
   locks text[];
   next_lock text;
-  busy_lock text;
+  busy_locks text[] := '{}';
   manifest_hash bigint;
 BEGIN
 SET LOCAL search_path = pg_catalog, pg_temp;
 FOR attempt IN 0..1000000 LOOP
-  patience := least(interval '50 ms' * 2 ^ least(attempt, 4), interval '500 ms', detection / 2);
+  patience := least(interval '50 ms' * 2 ^ (attempt % 5), interval '500 ms', detection / 2);
   BEGIN
     next_lock := NULL;
     IF NOT pg_try_advisory_xact_lock(hashtext('freshline'), 2) THEN
@@ -26,7 +26,8 @@ FOR attempt IN 0..1000000 LOOP
     IF @is_overtaken@ THEN
       RAISE serialization_failure USING MESSAGE = 'another installation came in between';
     END IF;
-    -- The table that was busy last time comes first, and a parent comes before its partitions.
+    -- Tables that were busy come first, the latest foremost, which finds the order in which writers take them.
+    -- Otherwise a parent comes before its partitions.
     locks := ARRAY(
       WITH RECURSIVE family (id, depth) AS (
         SELECT to_regclass(watched)::oid, 0 FROM unnest(@tables@::text[]) watched
@@ -40,7 +41,7 @@ FOR attempt IN 0..1000000 LOOP
       )
       SELECT command FROM wanted JOIN pg_class c ON c.oid = id,
         format('LOCK TABLE ONLY %s IN %s MODE', id::regclass, mode) command
-      WHERE relkind IN ('r', 'p') ORDER BY command IS DISTINCT FROM busy_lock, depth, id);
+      WHERE relkind IN ('r', 'p') ORDER BY array_position(busy_locks, command), depth, id);
     attempt_ends := clock_timestamp() + patience;
     -- A session that is already waiting looks for a deadlock once, and that moment must not fall into this attempt.
     IF cardinality(locks) <> 1 AND @takes_locks@ AND EXISTS (
@@ -61,21 +62,22 @@ FOR attempt IN 0..1000000 LOOP
 
     EXIT;
   EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-    busy_lock := coalesce(next_lock, busy_lock);
+    busy_locks := next_lock || busy_locks;
     IF clock_timestamp() > began + interval '30 s' THEN
       RAISE lock_not_available USING MESSAGE = format('for 30 seconds, other transactions held %s',
         coalesce(substring(next_lock FROM 'ONLY (.*) IN '), 'the tables of the schema freshline'));
     END IF;
   END;
   -- Autovacuum yields only to a wait that outlasts deadlock_timeout. Waiting for this weaker lock holds up no writer.
-  IF attempt % 4 = 3 AND next_lock IS NOT NULL THEN
+  IF attempt % 5 = 4 AND next_lock IS NOT NULL THEN
     BEGIN
       PERFORM set_config('lock_timeout', ceil(date_part('epoch', detection) * 1500)::text, true);
       EXECUTE regexp_replace(next_lock, '[A-Z]+( ROW)? EXCLUSIVE MODE$', 'SHARE UPDATE EXCLUSIVE MODE');
       -- This lets go of the lock again.
       RAISE lock_not_available;
     EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-      NULL;
+      -- If that took long, writers have had their rest, and autovacuum must not get time to come back.
+      CONTINUE WHEN clock_timestamp() > attempt_ends + detection / 2;
     END;
   END IF;
   PERFORM pg_sleep_for(patience * (1 + 2 * random()));
