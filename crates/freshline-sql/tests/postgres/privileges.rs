@@ -107,7 +107,19 @@ async fn a_node_sees_only_the_values_that_it_may_select_and_misses_no_change() {
         let is_warned = database.warnings().await.unwrap().concat().contains("sessions");
         assert_eq!((seen.is_empty(), is_warned), (tag == "sessions", tag == "sessions"), "{grant}");
     }
-    client.batch_execute("TABLE freshline.freshline_log").await.unwrap_err();
+    let record = "INSERT INTO freshline.freshline_records (actor, reason, tags)
+        VALUES ('ann', 'why', '{notes.id=1,sessions.token=secret,sessions,@prices=eu}')";
+    server.execute(record).await;
+    let tags = follower.log.records(1).await.unwrap().remove(0).tags;
+    assert!(tags.iter().map(ToString::to_string).eq([
+        "notes.id=1",
+        "sessions.token=?",
+        "sessions",
+        "@prices=eu"
+    ]));
+    for table in ["log", "records"] {
+        client.batch_execute(&format!("TABLE freshline.freshline_{table}")).await.unwrap_err();
+    }
 }
 
 #[tokio::test]

@@ -59,6 +59,16 @@ FROM freshline.freshline_log, LATERAL (
   OFFSET 0
 ) judged (shown);
 
+-- Operators' invalidations, with a `?` for each value of a column that the reader may not select.
+CREATE OR REPLACE VIEW freshline.freshline_invalidations AS
+SELECT id, at, actor, reason, ARRAY(
+  SELECT CASE WHEN parts IS NULL OR has_table_privilege('freshline.freshline_records'::regclass, 'SELECT')
+      OR freshline.may_read(parts[1], parts[2:2], false)
+    THEN tag ELSE format('%s.%s=?', parts[1], parts[2]) END
+  FROM unnest(tags) WITH ORDINALITY listed (tag, place), regexp_match(tag, '^([^@=][^=]*)[.]([^.=]*)=') parts
+  ORDER BY place) AS tags
+FROM freshline.freshline_records;
+
 -- No row means that transaction ids may have been used again: call freshline.renew().
 CREATE OR REPLACE VIEW freshline.current_epoch AS
 SELECT * FROM freshline.freshline_epoch

@@ -46,8 +46,8 @@ UPDATE freshline.freshline_meta SET format = @format@;
 FOREACH short_name IN ARRAY '{log,meta,records,subscribers,members,epoch}'::name[] LOOP
   CONTINUE WHEN to_regclass('freshline.' || short_name) IS NOT NULL OR (old_format IS DISTINCT FROM 1
     AND to_regrole('freshline') IS NOT NULL AND EXISTS (SELECT FROM pg_class WHERE relname = short_name));
-  EXECUTE format('CREATE VIEW freshline.%I WITH (security_invoker) AS TABLE freshline.%I',
-    short_name, 'freshline_' || replace(short_name, 'log', 'changes'));
+  EXECUTE format('CREATE VIEW freshline.%I WITH (security_invoker) AS TABLE freshline.%I', short_name,
+    'freshline_' || CASE short_name WHEN 'log' THEN 'changes' WHEN 'records' THEN 'invalidations' ELSE short_name END);
 END LOOP;
 IF old_format = 1 THEN
   -- The triggers of format 1 write to this name until each has been replaced.

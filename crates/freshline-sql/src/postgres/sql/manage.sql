@@ -13,12 +13,12 @@ $$;
 CREATE FUNCTION freshline.grant_to(role name) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   relations text := (SELECT string_agg(id::text, ', ') FROM freshline.own_relations() id
-    WHERE id <> 'freshline.freshline_log'::regclass);
+    WHERE id NOT IN ('freshline.freshline_log'::regclass, 'freshline.freshline_records'::regclass));
   routine regprocedure;
 BEGIN
   -- Format 1, or default privileges, may have given the role more than a node needs.
   IF NOT has_schema_privilege(role, 'freshline', 'CREATE') THEN
-    EXECUTE format('REVOKE ALL ON freshline.freshline_log, %s FROM %I', relations, role);
+    EXECUTE format('REVOKE ALL ON freshline.freshline_log, freshline.freshline_records, %s FROM %I', relations, role);
     FOR routine IN
       SELECT p.oid FROM pg_proc p, aclexplode(proacl) acl
       WHERE pronamespace = 'freshline'::regnamespace AND prosecdef AND pg_get_userbyid(acl.grantee) = role
