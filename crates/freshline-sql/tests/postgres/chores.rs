@@ -3,16 +3,10 @@
 use std::process::Command;
 use std::time::Duration;
 
-use freshline_core::backend::Subscription;
 use freshline_sql::{Settings, Setup, connect};
 use freshline_testkit::{Postgres, postgres_client, postgres_program};
 
 use crate::fixture::*;
-
-fn with_subscriber() -> Setup {
-    let search = Subscription { name: "search".into(), tables: strings(&["notes"]), ..Default::default() };
-    Setup { subscriptions: vec![search], ..queries(&[NOTE]) }
-}
 
 #[tokio::test]
 async fn a_dump_without_freshlines_rows_works_as_it_is_restored() {

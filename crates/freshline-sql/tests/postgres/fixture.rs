@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshline_core::backend::{Log, Poll, Query, QuerySpec, Row};
+use freshline_core::backend::{Log, Poll, Query, QuerySpec, Row, Subscription};
 use freshline_core::{Key, Result};
 use freshline_sql::{Database, Settings, Setup, TableWatch, connect};
 use freshline_testkit::Postgres;
@@ -21,6 +21,12 @@ pub(crate) fn spec(sql: &str) -> QuerySpec {
 
 pub(crate) fn queries(sql: &[&str]) -> Setup {
     Setup { queries: sql.iter().map(|sql| spec(sql)).collect(), ..Setup::default() }
+}
+
+/// The cache of [`NOTE`], and the subscriber `search` to its table.
+pub(crate) fn with_subscriber() -> Setup {
+    let search = Subscription { name: "search".into(), tables: strings(&["notes"]), ..Default::default() };
+    Setup { subscriptions: vec![search], ..queries(&[NOTE]) }
 }
 
 /// Watches every column of `table`, with tags for those of `by`.

@@ -9,12 +9,6 @@ use freshline_testkit::Postgres;
 
 use crate::fixture::*;
 
-fn with_subscriber() -> Setup {
-    let subscription =
-        Subscription { name: "search".into(), tables: strings(&["notes"]), ..Default::default() };
-    Setup { subscriptions: vec![subscription], ..queries(&[NOTE]) }
-}
-
 #[tokio::test]
 async fn installing_again_changes_nothing() {
     let (_server, database) = installed(NOTES, &with_subscriber()).await;

@@ -1,7 +1,6 @@
 //! Opening what the first release stored.
 
-use freshline_core::backend::{NodeId, Subscription};
-use freshline_sql::Setup;
+use freshline_core::backend::NodeId;
 use freshline_testkit::Postgres;
 use serde_json::{Value, json};
 
@@ -17,11 +16,6 @@ const HISTORY: [&str; 5] = [
      INSERT INTO freshline.records (actor, reason, tags) VALUES ('ann', 'restored by hand', '{notes}')",
 ];
 
-fn setup() -> Setup {
-    let search = Subscription { name: "search".into(), tables: strings(&["notes"]), ..Default::default() };
-    Setup { subscriptions: vec![search], ..queries(&[NOTE]) }
-}
-
 async fn first_release() -> Postgres {
     let server = Postgres::start().await;
     server.create_role("service").await;
@@ -35,13 +29,14 @@ async fn first_release() -> Postgres {
 /// As the role that the first release granted its privileges to.
 async fn assert_opens_whole(server: &Postgres) {
     let database = open(&server.url_for("service", "app")).await;
-    let check = database.check(&setup()).await.unwrap();
+    let check = database.check(&with_subscriber()).await.unwrap();
     assert!(check.is_ok() && check.warnings.is_empty(), "{check:?}");
     let mut follower = Follower::new(&database).await;
     server.execute("INSERT INTO notes (id) VALUES (4)").await;
     follower.expect(&["notes.id=4"]).await;
 
-    let batch = database.outbox().unwrap().fetch(&setup().subscriptions[0], None, 100).await.unwrap();
+    let batch =
+        database.outbox().unwrap().fetch(&with_subscriber().subscriptions[0], None, 100).await.unwrap();
     let keys: Value = batch.deliveries.into_iter().map(|it| Value::Object(it.event.key)).collect();
     // The trigger was replaced, which always gives one event for the whole table.
     assert_eq!(keys, json!([{}, {"id": 2}, {"id": 3}, {"id": 4}]));
@@ -60,8 +55,10 @@ async fn assert_opens_whole(server: &Postgres) {
 async fn install_opens_all_that_the_first_release_stored() {
     let server = first_release().await;
     let database = open(&server.url()).await;
-    assert!(database.check(&setup()).await.unwrap().problems.concat().contains("freshline install"));
-    let changes = database.install(&setup()).await.unwrap().changes;
+    assert!(
+        database.check(&with_subscriber()).await.unwrap().problems.concat().contains("freshline install")
+    );
+    let changes = database.install(&with_subscriber()).await.unwrap().changes;
     assert_eq!(changes, ["brought the schema freshline up to date", "rewrote the trigger of notes"]);
     assert_opens_whole(&server).await;
 }
@@ -70,7 +67,7 @@ async fn install_opens_all_that_the_first_release_stored() {
 async fn a_script_that_was_printed_for_an_empty_database_opens_it_too() {
     let (server, empty) = (first_release().await, Postgres::start().await);
     empty.execute(NOTES).await;
-    server.execute(&open(&empty.url()).await.install_sql(&setup()).await.unwrap()).await;
+    server.execute(&open(&empty.url()).await.install_sql(&with_subscriber()).await.unwrap()).await;
     assert_opens_whole(&server).await;
 }
 
@@ -82,14 +79,14 @@ async fn a_trigger_of_the_first_release_logs_on_until_it_is_replaced() {
     // Replacing the function fails, so the installation stops after its first step.
     let owner = "DO $$ BEGIN EXECUTE (SELECT format('ALTER FUNCTION %s OWNER TO postgres', tgfoid::regprocedure) FROM pg_trigger); END $$";
     server.superuser().await.batch_execute(owner).await.unwrap();
-    database.install(&setup()).await.unwrap_err();
+    database.install(&with_subscriber()).await.unwrap_err();
     writer.batch_execute("INSERT INTO notes (id) VALUES (5)").await.unwrap();
     assert_eq!(count(&server, "freshline.freshline_log WHERE new_values = '{5}'").await, 1);
 }
 
 #[tokio::test]
 async fn functions_of_another_revision_are_replaced_and_keep_their_grants() {
-    let (server, database) = installed(NOTES, &setup()).await;
+    let (server, database) = installed(NOTES, &with_subscriber()).await;
     let url = server.create_role("service").await;
     server
         .execute(
@@ -99,7 +96,7 @@ async fn functions_of_another_revision_are_replaced_and_keep_their_grants() {
         )
         .await;
     assert_eq!(
-        database.install(&setup()).await.unwrap().changes,
+        database.install(&with_subscriber()).await.unwrap().changes,
         ["brought the schema freshline up to date"]
     );
     prune_everything(&url).await;
