@@ -1,6 +1,7 @@
 //! What a database says about its relations. Names here are the catalog's own, unquoted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use freshline_core::backend::Columns;
 use freshline_core::{Error, Result};
@@ -16,9 +17,12 @@ pub(crate) struct Catalog {
     pub(crate) search_path: Vec<String>,
     /// By [tag name](Dialect::tag_name).
     pub(crate) relations: BTreeMap<String, Relation>,
-    /// By bare name, a number that changes when a function of that name is created, replaced or dropped.
-    pub(crate) function_revisions: BTreeMap<String, i64>,
-    /// The same for all operators and casts that are not built in.
+    /// By tag name, a number that changes with what plans rely on besides the relation's definition: its unique
+    /// indexes, this role's right to read it, and whether its bare name means it.
+    pub(crate) contexts: BTreeMap<String, u64>,
+    /// By bare name, a number that changes when a function or type of that name is created, altered or dropped.
+    pub(crate) function_revisions: Arc<BTreeMap<String, i64>>,
+    /// The same for all operators, casts and collations that are not built in.
     pub(crate) operator_revision: i64,
 }
 
@@ -111,7 +115,8 @@ impl Catalog {
             dialect,
             search_path,
             relations: BTreeMap::new(),
-            function_revisions: BTreeMap::new(),
+            contexts: BTreeMap::new(),
+            function_revisions: Arc::default(),
             operator_revision: 0,
         }
     }
@@ -120,6 +125,11 @@ impl Catalog {
     pub(crate) fn code(&self, functions: BTreeSet<String>) -> Code {
         let revisions = functions.iter().filter_map(|name| self.function_revisions.get(name));
         Code { revision: self.operator_revision + revisions.sum::<i64>(), functions }
+    }
+
+    /// What nodes report for a relation. It is equal on all nodes that use the same role and search path.
+    pub(crate) fn fingerprint(&self, table: &str) -> Option<u64> {
+        Some(self.relations.get(table)?.fingerprint ^ self.contexts.get(table).unwrap_or(&0))
     }
 
     /// Adds a relation under its tag name.

@@ -18,6 +18,7 @@ mod json;
 mod keyed;
 mod name;
 mod plan;
+mod planned;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;

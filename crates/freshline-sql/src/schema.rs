@@ -1,6 +1,7 @@
 //! One look at a database: its catalog, what is installed, and what it makes of some statements.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,6 +17,20 @@ pub(crate) trait Inspect: Send + Sync {
     /// Reads the catalog and what is installed afresh and in one snapshot, and describes each statement
     /// without running it. It works where nothing is installed.
     async fn inspect(&self, statements: &[String]) -> Result<(Schema, Descriptions)>;
+
+    /// Describes each statement, given the result of the last look.
+    async fn describe(&self, statements: &[String], schema: &Arc<Schema>) -> Result<Descriptions>;
+
+    /// A schema that is fresh for the relations with these tag names, and may be as `old` for the others.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    async fn inspect_again(&self, _old: &Schema, _names: &BTreeSet<String>) -> Result<Schema> {
+        Ok(self.inspect(&[]).await?.0)
+    }
+
+    /// How long one refresh may spend on planning. A back end that limits this must finish in the background.
+    fn patience(&self) -> Duration {
+        Duration::MAX
+    }
 }
 
 /// The catalog and the installation.
@@ -29,6 +44,28 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
+    /// Whether a plan can tell no difference between the two, as far as this relation goes.
+    pub(crate) fn agrees_on(&self, other: &Self, table: &str) -> bool {
+        self.catalog.relations.get(table) == other.catalog.relations.get(table)
+            && self.catalog.contexts.get(table) == other.catalog.contexts.get(table)
+            && self.installed.get(table) == other.installed.get(table)
+    }
+
+    /// This schema with the relations of `part`, and without those of `names` that `part` lacks.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn updated(&self, names: &BTreeSet<String>, part: Self) -> Self {
+        let mut schema = self.clone();
+        for name in names {
+            schema.catalog.relations.remove(name);
+            schema.catalog.contexts.remove(name);
+            schema.installed.remove(name);
+        }
+        schema.catalog.relations.extend(part.catalog.relations);
+        schema.catalog.contexts.extend(part.catalog.contexts);
+        schema.installed.extend(part.installed);
+        schema
+    }
+
     /// Why `needed` is not all logged for `table`, with the fix.
     pub(crate) fn gap(&self, table: &str, needed: &Watch) -> Option<String> {
         let cause = match self.installed.get(table) {

@@ -1,14 +1,16 @@
 //! What the last look at the database showed, and what it makes of tags as users write them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use freshline_core::backend::{Columns, Relations, Resolved};
 use freshline_core::{Error, Result, Tag};
 
+use crate::TableWatch;
 use crate::catalog::{Code, Column, Kind, Relation};
+use crate::planned::Planned;
 use crate::schema::Schema;
-use crate::watch::Watches;
+use crate::watch::{self, Watch, Watches};
 
 /// The schema, as it bears on one node.
 #[derive(Debug)]
@@ -20,8 +22,12 @@ pub(crate) struct State {
     pub(crate) sections: Watches,
     /// The fingerprints of the followed that exist. It is the same `Arc` while nothing differs.
     pub(crate) relations: Arc<Relations>,
-    /// What the queries run whose entries the log proves, if there are any.
-    pub(crate) code: Option<Code>,
+    /// What the queries run whose entries the log proves.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) code: Code,
+    /// Some query has no plan for this schema.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) has_refusals: bool,
     pub(crate) alarms: Vec<String>,
 }
 
@@ -33,6 +39,42 @@ struct Named<'a> {
 }
 
 impl State {
+    pub(crate) fn new(
+        schema: Arc<Schema>,
+        sections: &BTreeMap<String, TableWatch>,
+        queries: &[Arc<Planned>],
+        last: Option<&Self>,
+    ) -> Self {
+        let mut followed: BTreeSet<_> = schema.installed.keys().cloned().collect();
+        let faults = followed.iter().filter_map(|table| schema.gap(table, &Watch::default()));
+        let mut alarms: BTreeSet<_> = faults.collect();
+        let (sections, mistakes) = watch::sections(sections, &schema.catalog);
+        followed.extend(sections.keys().cloned());
+        alarms.extend(sections.iter().filter_map(|(table, watch)| schema.gap(table, watch)).chain(mistakes));
+        let mut functions = BTreeSet::new();
+        for query in queries {
+            let plan = query.last_plan();
+            functions.extend(plan.code.iter().flat_map(|code| &code.functions).cloned());
+            followed.extend(plan.reads.iter().map(|read| read.table.clone()));
+            match query.plan() {
+                Ok(plan) => alarms.extend(plan.gaps.iter().cloned()),
+                Err(error) => alarms.extend([format!("cache {:?}: {error}", query.parsed().cache())]),
+            }
+        }
+        let fingerprint = |name: &String| Some((name.clone(), schema.catalog.fingerprint(name)?));
+        let relations: Relations = followed.iter().filter_map(fingerprint).collect();
+        let unchanged = last.map(|last| last.relations.clone()).filter(|last| **last == relations);
+        Self {
+            relations: unchanged.unwrap_or_else(|| relations.into()),
+            code: schema.catalog.code(functions),
+            has_refusals: queries.iter().any(|query| query.is_refused()),
+            alarms: alarms.into_iter().collect(),
+            schema,
+            followed,
+            sections,
+        }
+    }
+
     /// See [`Log::resolve`](freshline_core::backend::Log::resolve).
     pub(crate) fn resolve(&self, tag: &Tag) -> Result<Resolved> {
         let named @ Named { table, relation, by } = self.look_up(tag)?;

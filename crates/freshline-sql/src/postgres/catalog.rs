@@ -22,9 +22,7 @@ pub(super) struct System {
     search_path: Vec<String>,
     /// False under SQL_ASCII, where cutting a text may split a character.
     counts_characters: bool,
-    types: Types,
-    function_revisions: BTreeMap<String, i64>,
-    operator_revision: i64,
+    pub(super) types: Types,
     relations: Vec<SystemRelation>,
 }
 
@@ -61,7 +59,8 @@ struct UniqueIndex {
 
 #[derive(Deserialize)]
 struct Reference {
-    table: u32,
+    schema: String,
+    table: String,
     columns: Vec<String>,
 }
 
@@ -100,7 +99,7 @@ pub(super) struct Look {
     /// The role that looked.
     pub(super) role: String,
     /// The OID of each relation, by tag name.
-    ids: HashMap<String, u32>,
+    pub(super) ids: HashMap<String, u32>,
 }
 
 impl Look {
@@ -111,8 +110,6 @@ impl Look {
         for relation in &system.relations {
             catalog.add(relation.read(&system, &names, stored.as_ref()));
         }
-        catalog.function_revisions = system.function_revisions;
-        catalog.operator_revision = system.operator_revision;
         let lease = stored.as_ref().map(|stored| seconds(stored.lease));
         let schema = Schema { catalog, lease, installed: BTreeMap::new() };
         let ids = names.into_iter().map(|(id, name)| (name, id)).collect();
@@ -204,8 +201,9 @@ impl SystemRelation {
             number: trigger::column_number(watch, &column.name),
             is_virtual: column.is_virtual,
         };
-        let reference = |it: &Reference| {
-            Some(ForeignKey { columns: it.columns.clone(), table: names.get(&it.table)?.clone() })
+        let reference = |it: &Reference| ForeignKey {
+            columns: it.columns.clone(),
+            table: Dialect::Postgres.tag_name(&it.schema, &it.table),
         };
         let immediate = self.unique.iter().filter(|index| !(index.primary && self.deferred_key));
         Relation {
@@ -228,7 +226,7 @@ impl SystemRelation {
                 .flat_map(|it| it.columns.clone())
                 .collect(),
             unique: immediate.map(|index| index.columns.clone()).collect(),
-            foreign_keys: self.foreign_keys.iter().filter_map(reference).collect(),
+            foreign_keys: self.foreign_keys.iter().map(reference).collect(),
             children: self.children.iter().filter_map(|child| names.get(child).cloned()).collect(),
             row_security: self.row_security,
             owned_by_another: self.owned_by_another,

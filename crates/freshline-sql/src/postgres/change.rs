@@ -23,7 +23,7 @@ impl TryFrom<String> for Xid {
 }
 
 /// A `pg_snapshot`, which is written `xmin:xmax:running,running`.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct Snapshot(Position);
 

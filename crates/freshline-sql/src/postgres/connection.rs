@@ -18,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::address::Address;
 use super::direct::is_direct;
 use super::errors;
+use super::tripwire::SetWires;
 
 const KEPT_STATEMENTS: usize = 512;
 
@@ -47,6 +48,7 @@ pub(super) struct Connection {
     /// It is proved to have a session to itself. If not, the next transaction may run in another session,
     /// and nothing may outlast a transaction.
     pub(super) direct: bool,
+    pub(super) wires: Mutex<SetWires>,
     statements: Mutex<HashMap<Box<str>, Statement, foldhash::fast::RandomState>>,
     /// The task that drives the socket holds the receiver.
     alive: mpsc::Sender<()>,
@@ -76,7 +78,7 @@ impl Connection {
                 }
             }));
             let direct = !address.pooled && is_direct(&client).await?;
-            Ok(Self { client, direct, statements: Mutex::default(), alive, _driver })
+            Ok(Self { client, direct, wires: Mutex::default(), statements: Mutex::default(), alive, _driver })
         };
         let refusal = |error: tokio_postgres::Error| {
             let is_full = error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS);
@@ -135,7 +137,16 @@ impl Connection {
 
     /// Runs a statement that is not worth preparing, and reads the JSON value that it gives.
     pub(super) async fn json<T: DeserializeOwned>(&self, sql: &str) -> Result<T> {
-        read_json(&self.client.query_typed(sql, &[]).await.map_err(errors::own)?)
+        self.json_with(sql, &[]).await
+    }
+
+    /// The same with parameters, for which the statement is then planned.
+    pub(super) async fn json_with<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        arguments: &[Argument<'_>],
+    ) -> Result<T> {
+        read_json(&self.client.query_typed(sql, arguments).await.map_err(errors::own)?)
     }
 
     pub(super) async fn query(

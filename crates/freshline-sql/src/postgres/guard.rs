@@ -1,142 +1,240 @@
-//! Lets each poll prove cheaply that no followed relation has changed, nor the code that queries run.
+//! Keeps the tracker's state at least as new as each poll, at a cost that follows what has changed.
 //!
-//! A guard is made first, and the tracker looks at the catalog after that. So if a later poll finds the guard
-//! intact, the catalog has stood still across the look, and the tracker's state is true of that poll.
+//! A poll brings two kinds of evidence. [Tripwires](super::tripwire) name the relations that may have been
+//! altered, and [`Marks`] cover what they cannot see. On either, the guard surveys the suspects' fingerprints,
+//! and has the tracker look again at those that differ. All that happens after the poll's snapshot.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use freshline_core::backend::{Invalidation, Log, Origin};
+use freshline_core::Result;
 use freshline_core::limits::POLL_CHANGES;
-use freshline_core::{Result, Tag};
+use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio_postgres::types::Type;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Postgres, string, unsteady};
-use crate::Dialect;
-use crate::catalog::Code;
+use super::outline::{Outlines, name_array, oid_array, survey};
+use super::tripwire::Tripwires;
+use super::{Postgres, unsteady};
 use crate::state::State;
 
 /// How often to start again when the schema changes while it is being read.
 pub(super) const ATTEMPTS: usize = 5;
+/// When more relations than this have changed, one look at the whole catalog is cheaper.
+const FEW: usize = 32;
 
-/// The catalog rows behind one [`State`].
-pub(super) struct Guard {
-    pub(super) state: Arc<State>,
-    /// The poll, with `check` as its last arguments.
-    pub(super) poll: String,
-    check: Check,
+/// What `freshline.marks` gave, and behind a pooler `freshline.object_digest`.
+#[derive(Deserialize)]
+pub(super) struct Marks {
+    installation: i64,
+    code: i64,
+    surroundings: i64,
+    #[serde(default)]
+    objects: i64,
 }
 
-#[derive(Clone)]
-struct Check {
-    /// The outline of the rows and their digest, as SQL.
-    rows: String,
-    /// False until `install` has added that function to an older schema.
-    has_code_revision: bool,
+/// The marks that one statement gave.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Evidence {
+    installation: i64,
+    code: i64,
+    /// The other marks mean something only together with the statement, which says what they cover.
+    rest: [i64; 3],
+}
+
+/// The poll's statement, which also asks for the marks.
+pub(super) struct PollStatement {
+    pub(super) sql: String,
+    id: i64,
+}
+
+impl PollStatement {
+    fn new(marks: &str) -> Self {
+        let sql = include_str!("sql/poll.sql").replace("{most}", &POLL_CHANGES.to_string());
+        Self { sql: sql.replace("{marks}", marks), id: xxh3_64(marks.as_bytes()).cast_signed() }
+    }
+
+    pub(super) fn evidence(&self, Marks { installation, code, surroundings, objects }: Marks) -> Evidence {
+        Evidence { installation, code, rest: [self.id, surroundings, objects] }
+    }
+}
+
+/// How to tell whether one [`State`] is still true.
+pub(super) struct Guard {
+    pub(super) state: Arc<State>,
+    pub(super) tripwires: Tripwires,
+    direct: PollStatement,
+    pooled: PollStatement,
+    outlines: Outlines,
+    /// What a poll had found before the state was last checked.
+    accepted: Option<Evidence>,
 }
 
 impl Guard {
-    fn new(state: Arc<State>, check: Check) -> Arc<Self> {
-        // Any other revision of the code spoils the digest.
-        let code = state.code.as_ref().map(|Code { functions, revision }| {
-            let names: Vec<_> = functions.iter().map(|name| string(name)).collect();
-            let names = format!("ARRAY[{}]::name[]", names.join(", "));
-            // A function costs nothing in a poll that finds no commit, and is not planned again behind a pooler.
-            if check.has_code_revision {
-                format!(" # freshline.code_revision({names}) # {revision}")
-            } else {
-                format!(" # ({}) # {revision}", code_revision(&names))
-            }
-        });
-        let poll = include_str!("sql/poll.sql")
-            .replace("{most}", &POLL_CHANGES.to_string())
-            .replace("{check}", &format!("{}{}", check.rows, code.unwrap_or_default()));
-        Arc::new(Self { state, poll, check })
-    }
-}
-
-/// The SELECT that gives [`Code::revision`] for an array of names.
-pub(super) fn code_revision(functions: &str) -> String {
-    include_str!("sql/code.sql").replace("{functions}", functions)
-}
-
-#[derive(Deserialize)]
-struct Survey {
-    outline: String,
-    digest: i64,
-    fingerprints: BTreeMap<String, i64>,
-}
-
-impl Survey {
-    fn fits(&self, state: &State) -> bool {
-        let found = self.fingerprints.iter().map(|(name, it)| (name, it.cast_unsigned()));
-        found.eq(state.relations.iter().map(|(name, it)| (name, *it)))
-    }
-}
-
-impl Postgres {
-    /// The guard for the tracker's state, given the last one unless a poll found that broken.
-    pub(super) async fn guard(&self, last: Option<Arc<Guard>>) -> Result<Arc<Guard>> {
-        let guard = self.current_guard(last).await?;
-        // By the log, since what was loaded with the new code must not come back from Redis once that is dropped.
-        let redefined = self.tracker.redefined.lock().clone();
-        if !redefined.is_empty() {
-            let whole = |cache| Invalidation { tag: Tag::table(&format!("@cache:{cache}")), version: None };
-            self.append(&redefined.iter().map(whole).collect::<Vec<_>>(), &Origin::Node).await?;
-            let mut waiting = self.tracker.redefined.lock();
-            if *waiting == redefined {
-                waiting.clear();
-            }
+    fn new(state: Arc<State>, outlines: Outlines, accepted: Option<Evidence>) -> Self {
+        let all = || outlines.values();
+        let contested = all().filter(|outline| !outline.rival_schemas.is_empty());
+        let marks = format!(
+            "freshline.marks({}, {}, {}, {}, {})",
+            name_array(&state.code.functions),
+            oid_array(all().flat_map(|outline| &outline.roles)),
+            oid_array(all().flat_map(|outline| &outline.types)),
+            name_array(contested.map(|outline| &outline.name.table)),
+            oid_array(all().flat_map(|outline| &outline.rival_schemas)),
+        );
+        let digest = format!(
+            "freshline.object_digest({}, {}, {})",
+            oid_array(all().flat_map(|outline| &outline.classes)),
+            name_array(all().flat_map(|outline| &outline.functions)),
+            name_array(all().map(|outline| &outline.name.schema)),
+        );
+        Self {
+            tripwires: Tripwires::new(&outlines),
+            direct: PollStatement::new(&marks),
+            pooled: PollStatement::new(&format!("{marks} || {digest}")),
+            accepted: accepted.map(|evidence| Evidence { code: state.code.revision, ..evidence }),
+            state,
+            outlines,
         }
-        Ok(guard)
     }
 
-    async fn current_guard(&self, last: Option<Arc<Guard>>) -> Result<Arc<Guard>> {
-        if let (Some(last), Some(state)) = (last, self.tracker.state()) {
-            if Arc::ptr_eq(&last.state, &state) {
-                return Ok(last);
-            }
-            // A query was prepared. Unless the schema has changed too, there is no need to look again.
-            if last.state.followed == state.followed && last.state.relations == state.relations {
-                return Ok(Guard::new(state, last.check.clone()));
-            }
-            let (survey, check) = self.survey(&state.followed).await?;
-            let still = format!("SELECT freshline.is_intact({})::text", last.check.rows);
-            if survey.fits(&state) && self.chores.json(&still, &[]).await? {
-                return Ok(Guard::new(state, check));
-            }
-        }
-        let mut state = match self.tracker.state() {
-            Some(state) => state,
-            None => self.tracker.refresh(self).await?,
+    /// A pooled session can hold no tripwire, so there the statement reads the catalog's rows instead.
+    pub(super) fn statement(&self, direct: bool) -> &PollStatement {
+        if direct { &self.direct } else { &self.pooled }
+    }
+}
+
+/// The current guard, and the doubts about it that have yet to be cleared.
+#[derive(Default)]
+pub(super) struct Guarding {
+    shared: Mutex<Shared>,
+    /// Held while a new guard is being made.
+    turn: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default, Clone)]
+struct Shared {
+    guard: Option<Arc<Guard>>,
+    /// The relations under wires that have tripped. A wire says so only once, and its poll may be dropped.
+    suspects: BTreeSet<String>,
+    /// How often `suspects` has been added to.
+    trips: u64,
+}
+
+impl Shared {
+    fn has(&self, guard: Option<&Arc<Guard>>) -> bool {
+        self.guard.as_ref().map(Arc::as_ptr) == guard.map(Arc::as_ptr)
+    }
+}
+
+impl Guarding {
+    pub(super) fn suspect(&self, relations: BTreeSet<String>) {
+        let mut shared = self.shared.lock();
+        shared.suspects.extend(relations);
+        shared.trips += 1;
+    }
+
+    /// The guard to poll with. It may be out of date, which [`Guarding::confirm`] will find.
+    pub(super) async fn current(&self, database: &Postgres) -> Result<Option<Arc<Guard>>> {
+        let known = self.shared.lock().guard.clone();
+        if known.is_some() { Ok(known) } else { self.replace(database, None, None).await }
+    }
+
+    /// A guard whose state is at least as new as a poll that was sent with `asked`. `evidence` is `None` if
+    /// nothing had committed since the last poll. No guard means that the poll must be repeated.
+    pub(super) async fn confirm(
+        &self,
+        database: &Postgres,
+        asked: Arc<Guard>,
+        evidence: Option<Evidence>,
+    ) -> Result<Option<Arc<Guard>>> {
+        let is_undoubted = {
+            let shared = self.shared.lock();
+            shared.has(Some(&asked)) && shared.suspects.is_empty()
         };
-        for _ in 0..ATTEMPTS {
-            let (_, check) = self.survey(&state.followed).await?;
-            let surveyed = std::mem::replace(&mut state, self.tracker.refresh(self).await?);
-            if surveyed.followed == state.followed {
-                return Ok(Guard::new(state, check));
-            }
+        if is_undoubted
+            && (evidence.is_none() || evidence == asked.accepted)
+            && database.tracker.state().is_some_and(|state| Arc::ptr_eq(&state, &asked.state))
+        {
+            return Ok(Some(asked));
         }
-        Err(unsteady())
+        let guard = self.replace(database, Some(&asked), evidence.or(asked.accepted)).await?;
+        // The poll's marks say nothing of code that it did not ask about.
+        Ok(guard.filter(|guard| guard.state.code.functions.is_subset(&asked.state.code.functions)))
     }
 
-    async fn survey(&self, followed: &BTreeSet<String>) -> Result<(Survey, Check)> {
-        let (mut schemas, mut tables) = (Vec::new(), Vec::new());
-        for name in followed {
-            let mut parts = Dialect::Postgres.split(name)?;
-            tables.push(parts.pop());
-            schemas.push(parts.pop().unwrap_or_else(|| "public".into()));
+    /// Makes the next guard, unless `old` has been replaced already: its successor may be older than the poll.
+    async fn replace(
+        &self,
+        database: &Postgres,
+        old: Option<&Arc<Guard>>,
+        evidence: Option<Evidence>,
+    ) -> Result<Option<Arc<Guard>>> {
+        let _turn = self.turn.lock().await;
+        let before = self.shared.lock().clone();
+        if !before.has(old) {
+            return Ok(None);
         }
-        let names: Vec<_> = followed.iter().collect();
-        let arguments = [
-            (&names as _, Type::TEXT_ARRAY),
-            (&schemas as _, Type::NAME_ARRAY),
-            (&tables as _, Type::NAME_ARRAY),
-        ];
-        let (survey, has_code_revision): (Survey, _) =
-            self.chores.json(include_str!("sql/survey.sql"), &arguments).await?;
-        let rows = format!("{}, {}", string(&survey.outline), survey.digest);
-        Ok((survey, Check { rows, has_code_revision }))
+        let accepted = old.and_then(|old| old.accepted);
+        let is_sound = |state: &Arc<State>| {
+            old.zip(evidence).is_none_or(|(old, found)| {
+                accepted.is_some_and(|accepted| accepted.installation == found.installation)
+                    && state.schema.catalog.code(old.state.code.functions.clone()).revision == found.code
+            })
+        };
+        let state = match database.tracker.state().filter(is_sound) {
+            Some(state) => state,
+            None => database.tracker.refresh(database).await?,
+        };
+        let suspects = if evidence == accepted { before.suspects } else { state.followed.clone() };
+        let mut outlines = old.map(|old| old.outlines.clone()).unwrap_or_default();
+        let state = reconcile(database, state, &mut outlines, suspects).await?;
+
+        let guard = Arc::new(Guard::new(state, outlines, evidence));
+        let mut shared = self.shared.lock();
+        shared.guard = Some(guard.clone());
+        if shared.trips == before.trips {
+            shared.suspects.clear();
+        }
+        Ok(Some(guard))
     }
+}
+
+/// Surveys the suspects and whatever else has no fitting outline, and looks again at those that have changed.
+async fn reconcile(
+    database: &Postgres,
+    mut state: Arc<State>,
+    outlines: &mut Outlines,
+    mut suspects: BTreeSet<String>,
+) -> Result<Arc<State>> {
+    let fits = |state: &State, outlines: &Outlines, name: &String| {
+        let surveyed = outlines.get(name).map(|outline| outline.fingerprint.map(i64::cast_unsigned));
+        surveyed == Some(state.relations.get(name).copied())
+    };
+    // One look is enough for each relation. If it changes again meanwhile, the next poll will tell.
+    let mut looked_at = BTreeSet::new();
+    // A new plan may follow more relations, which takes another round.
+    for _ in 0..ATTEMPTS {
+        outlines.retain(|name, _| state.followed.contains(name));
+        suspects.retain(|name| state.followed.contains(name));
+        let unfit = state.followed.difference(&looked_at).filter(|name| !fits(&state, outlines, name));
+        suspects.extend(unfit.cloned());
+        let mut has_new_types = false;
+        for (name, outline) in survey(&database.chores, &suspects).await? {
+            let known = outlines.get(&name).map_or(&[][..], |old| &old.types);
+            has_new_types |= outline.types != known;
+            outlines.insert(name, outline);
+        }
+        suspects.retain(|name| !fits(&state, outlines, name));
+        if suspects.is_empty() {
+            return Ok(state);
+        }
+        state = if has_new_types || suspects.len() > FEW {
+            database.tracker.refresh(database).await?
+        } else {
+            database.tracker.refresh_relations(database, &suspects).await?
+        };
+        looked_at.append(&mut suspects);
+    }
+    Err(unsteady())
 }

@@ -7,15 +7,19 @@ use async_trait::async_trait;
 use freshline_core::backend::{
     Invalidation, Log, NodeId, Origin, Poll, Position, Record, Registry, Resolved,
 };
-use freshline_core::{Error, Result, Tag};
+use freshline_core::{Result, Tag};
+use futures_util::FutureExt;
 use serde::Deserialize;
 use tokio::time::Instant;
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::catalog::seconds;
-use super::change::{Logged, Snapshot, to_append};
-use super::guard::{ATTEMPTS, Guard};
-use super::{Postgres, storable, unsteady};
+use super::change::{Logged, Snapshot, Xid, to_append};
+use super::connection::{Argument, pipeline, read_json};
+use super::guard::{ATTEMPTS, Guard, Marks};
+use super::pool::Borrowed;
+use super::{Postgres, errors, storable, unsteady};
 
 /// How long pruning waits for a subscriber, and up to how many rows in the log.
 const SUBSCRIBER_PATIENCE: Duration = Duration::from_secs(24 * 3600);
@@ -24,19 +28,18 @@ const SUBSCRIBER_ROWS: i64 = 20_000_000;
 const PRUNE_ROWS: i32 = 20_000;
 const PRUNE_TIME: Duration = Duration::from_secs(1);
 
-/// What polls remember. It only ever saves work: a poll with other arguments asks in full.
-#[derive(Default)]
-pub(super) struct Following {
-    guard: Option<Arc<Guard>>,
-    /// The last answer under `guard` without its changes, and for whom it was.
-    last: Option<(Option<NodeId>, Poll)>,
+/// The last answer without its changes. It only ever saves work: a poll with other arguments asks in full.
+pub(super) struct LastPoll {
+    guard: Arc<Guard>,
+    member: Option<NodeId>,
+    poll: Poll,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Answer {
     Same,
-    New(News),
+    New(News, Marks),
 }
 
 #[derive(Deserialize)]
@@ -46,23 +49,18 @@ struct News {
     floor: Option<Snapshot>,
     lease: f64,
     registered: bool,
-    intact: bool,
     changes: Vec<Logged>,
 }
 
 impl Postgres {
     /// `None` means that the epoch or the guard had to be renewed, so the poll must be repeated.
     async fn try_poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Option<Poll>> {
-        let known = self.following.lock().guard.clone();
-        let guard = self.guard(known).await?;
-        let last = {
-            let mut following = self.following.lock();
-            if !following.guard.as_ref().is_some_and(|kept| Arc::ptr_eq(kept, &guard)) {
-                *following = Following { guard: Some(guard.clone()), last: None };
-            }
-            let fits = |(asked, last): &&(_, Poll)| *asked == member && Some(&last.position) == from;
-            following.last.as_ref().filter(fits).map(|(_, last)| last.clone())
+        let Some(asked) = self.guarding.current(self).await? else { return Ok(None) };
+        self.invalidate_redefined().await?;
+        let fits = |last: &&LastPoll| {
+            Arc::ptr_eq(&last.guard, &asked) && last.member == member && Some(&last.poll.position) == from
         };
+        let last = self.last_poll.lock().as_ref().filter(fits).map(|last| last.poll.clone());
         let since = from.and_then(Snapshot::text);
         let epoch = from.filter(|_| since.is_some()).map(|from| from.epoch.cast_signed());
         let (id, resumes) = (member.map(|id| id.0.cast_signed()), last.is_some());
@@ -72,37 +70,77 @@ impl Postgres {
             (&id as _, Type::INT8),
             (&resumes as _, Type::BOOL),
         ];
-        let answer = self.polls.json(&guard.poll, &arguments).await;
-        if matches!(answer, Err(Error::Config(_))) {
-            // A restore may have brought back a schema that lacks what this guard calls.
-            *self.following.lock() = Following::default();
-        }
-        let news = match answer? {
-            Some(Answer::Same) => return Ok(last),
-            Some(Answer::New(news)) if news.intact => news,
-            Some(Answer::New(_)) => {
-                *self.following.lock() = Following::default();
-                return Ok(None);
-            }
+        let connection = self.polls.take().await?;
+        let statement = asked.statement(connection.direct);
+        let rows = self.send_poll(&connection, &asked, &arguments).await;
+        let (news, evidence) = match read_json(&connection.end(rows)?)? {
+            Some(Answer::Same) => (None, None),
+            Some(Answer::New(news, marks)) => (Some(news), Some(statement.evidence(marks))),
             None => return self.renew().await.map(|()| None),
         };
-        let mut poll = Poll {
-            position: news.snapshot.in_epoch(news.epoch),
-            relations: guard.state.relations.clone(),
-            alarms: guard.state.alarms.clone(),
-            registered: news.registered,
-            lease: seconds(news.lease),
-            ..Poll::default()
+        let Some(guard) = self.guarding.confirm(self, asked.clone(), evidence).await? else {
+            return Ok(None);
         };
-        // A poll that ran beside this one may have brought another guard.
-        let mut following = self.following.lock();
-        if following.guard.as_ref().is_some_and(|kept| Arc::ptr_eq(kept, &guard)) {
-            following.last = Some((member, poll.clone()));
+        let Some(mut poll) = news.as_ref().map(News::poll).or(last) else { return Ok(None) };
+        if !self.tracker.redefined.lock().is_empty() {
+            return Ok(None);
         }
-        drop(following);
+        (poll.relations, poll.alarms) = (guard.state.relations.clone(), guard.state.alarms.clone());
+        let Some(news) = news else { return Ok(Some(poll)) };
+        // A new guard has yet to be checked by a poll of its own.
+        *self.last_poll.lock() = Some(LastPoll { guard: asked, member, poll: poll.clone() });
         poll.floor = news.floor.map(|floor| floor.in_epoch(news.epoch));
         news.changes.iter().for_each(|logged| logged.add_changes(&mut poll.changes));
         Ok(Some(poll))
+    }
+
+    /// Runs the poll's statement, and on a direct connection the tripwire behind it in the same round trip.
+    async fn send_poll(
+        &self,
+        connection: &Borrowed,
+        guard: &Guard,
+        arguments: &[Argument<'_>],
+    ) -> Result<Vec<Row>> {
+        let sql = &guard.statement(connection.direct).sql;
+        if !connection.direct {
+            return connection.transact(sql, arguments).await;
+        }
+        // Prepared first, or the wire would be sent before it.
+        connection
+            .statement(sql, arguments.iter().map(|(_, kind)| kind.clone()))
+            .await
+            .map_err(errors::own)?;
+        let requests = vec![connection.query(sql, arguments).boxed(), guard.tripwires.test(connection)];
+        let mut answers = pipeline(requests).await;
+        if !answers.pop().is_some_and(|quiet| quiet.is_ok_and(|rows| !rows.is_empty())) {
+            // A wire cannot be set once a function that it mentions is gone. The survey then leaves that out.
+            let tripped = guard.tripwires.reset(connection).await;
+            self.guarding.suspect(tripped.unwrap_or_else(|_| guard.state.followed.clone()));
+        }
+        answers.swap_remove(0).map_err(errors::own)
+    }
+
+    /// Invalidates by the log, since what was loaded with new code must not come back from Redis once that
+    /// code has been dropped again.
+    async fn invalidate_redefined(&self) -> Result<()> {
+        let redefined = self.tracker.redefined.lock().clone();
+        if !redefined.is_empty() {
+            let whole = |cache| Invalidation { tag: Tag::table(&format!("@cache:{cache}")), version: None };
+            self.append(&redefined.iter().map(whole).collect::<Vec<_>>(), &Origin::Node).await?;
+            let mut waiting = self.tracker.redefined.lock();
+            if *waiting == redefined {
+                waiting.clear();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl News {
+    /// The poll, without its floor, its changes and what the guard knows.
+    fn poll(&self) -> Poll {
+        let position = self.snapshot.clone().in_epoch(self.epoch);
+        Poll { position, registered: self.registered, lease: seconds(self.lease), ..Poll::default() }
     }
 }
 
@@ -122,9 +160,14 @@ impl Log for Postgres {
     }
 
     async fn position(&self) -> Result<Position> {
-        let sql = "SELECT json_build_array(token, pg_current_snapshot())::text FROM freshline.current_epoch";
-        let (epoch, snapshot): (i64, Snapshot) = self.in_epoch(sql, &[]).await?;
-        Ok(snapshot.in_epoch(epoch))
+        // A poll can see a migration's commit a moment before its tripwire trips. So the position includes a
+        // commit of its own, which only a poll that runs after this call can have seen.
+        let (epoch, snapshot, Xid(own)): (i64, Snapshot, Xid) =
+            self.in_epoch(include_str!("sql/position.sql"), &[]).await?;
+        let mut position = snapshot.in_epoch(epoch);
+        position.pending.extend(position.horizon..own);
+        position.horizon = position.horizon.max(own + 1);
+        Ok(position)
     }
 
     fn resolve(&self, tag: &Tag) -> Result<Resolved> {

@@ -17,19 +17,23 @@ mod inspect;
 mod install;
 mod log;
 mod outbox;
+mod outline;
 mod pool;
 mod query;
 mod registry;
+mod replanning;
 mod server;
 mod session;
 mod tls;
 mod trigger;
+mod tripwire;
 mod types;
 mod values;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use freshline_core::backend::Invalidation;
 use freshline_core::{Error, Result};
@@ -63,7 +67,10 @@ struct Postgres {
     replica: Option<Arc<Pool>>,
     listen: Option<Address>,
     tracker: Tracker,
-    following: Mutex<log::Following>,
+    guarding: guard::Guarding,
+    last_poll: Mutex<Option<log::LastPoll>>,
+    /// As the last look at the whole catalog found them.
+    types: ArcSwap<types::Types>,
     replanned: Mutex<Option<tokio::time::Instant>>,
     /// Held while an epoch is being begun, so that callers who give up leave no connections waiting.
     renewing: Arc<tokio::sync::Mutex<()>>,
@@ -92,10 +99,13 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
         replica: replica.map(|replica| Pool::new(&replica, Purpose::Loads, settings.max_loads)),
         listen,
         tracker: Tracker::new(Dialect::Postgres, settings.log),
-        following: Mutex::default(),
+        guarding: guard::Guarding::default(),
+        last_poll: Mutex::default(),
+        types: ArcSwap::default(),
         replanned: Mutex::default(),
         renewing: Arc::default(),
     });
+    tokio::spawn(replanning::keep_replanning(Arc::downgrade(&postgres)));
     if !settings.log {
         // No poll will read the catalog, and invalidations are spelled by it.
         postgres.tracker.refresh(&*postgres).await?;

@@ -162,6 +162,10 @@ impl Drop for Borrowed {
         let Pool { server, purpose, .. } = &*self.pool;
         // Whatever stalled this socket has probably stalled its idle neighbours.
         server.close_idle(*purpose);
+        if *purpose == Purpose::Polls {
+            // The next poll needs one of these too, to survey the catalog for its new connection.
+            server.close_idle(Purpose::Chores);
+        }
         // PgBouncer 1.18 can crash on the driver's cancel request, so there the closed socket must do.
         let cancel = connection.direct.then(|| connection.client.cancel_token());
         // An abandoned load counts against `max_loads` until it has ended on the server.

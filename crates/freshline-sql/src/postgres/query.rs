@@ -16,9 +16,9 @@ use super::pool::Pool;
 use super::{Postgres, errors, string, unsteady};
 use crate::description::{Parameter, refused};
 use crate::plan::{Plan, Probe, probed_version};
+use crate::planned::Planned;
 use crate::rows::BatchSize;
 use crate::statement::Statement;
-use crate::tracker::Planned;
 
 /// With no poll to notice a migration, failing loads look at the schema again, at most this often.
 const REPLAN_PAUSE: Duration = Duration::from_secs(1);
@@ -27,6 +27,10 @@ const REPLAN_PAUSE: Duration = Duration::from_secs(1);
 impl Source for Postgres {
     fn identity(&self) -> String {
         self.session.identity().to_owned()
+    }
+
+    fn incarnation(&self) -> u64 {
+        self.session.incarnation()
     }
 
     fn spell(&self, tag: &Tag) -> Option<Tag> {
@@ -204,7 +208,8 @@ impl Prepared {
             }
             *last = Some(Instant::now());
         }
-        if let Err(error) = database.tracker.refresh(database).await {
+        let is_this = |query: &Planned| std::ptr::eq(query, &*self.planned);
+        if let Err(error) = database.tracker.refresh_and_replan(database, is_this).await {
             tracing::debug!(%error, "could not look at the schema after a failed load");
         }
     }

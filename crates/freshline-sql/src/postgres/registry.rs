@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Member, NodeId, Position, Registry, Roll};
+use freshline_core::backend::{Log, Member, NodeId, Position, Registry, Roll};
 use freshline_core::{Error, Result};
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -78,6 +78,11 @@ impl Registry for Postgres {
             lease: seconds(rolled.lease),
             embargo: seconds(rolled.embargo),
         })
+    }
+
+    async fn begin_settle(&self) -> Result<Roll> {
+        let (roll, position) = tokio::try_join!(self.roll(), self.position())?;
+        Ok(if position.reaches(&roll.position) { Roll { position, ..roll } } else { roll })
     }
 
     async fn signal(&self, text: &str) -> Result<()> {

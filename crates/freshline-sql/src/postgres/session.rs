@@ -43,6 +43,8 @@ struct Defaults {
     /// In milliseconds.
     deadlock_timeout: u64,
     settings: BTreeMap<String, String>,
+    trigram_settings: BTreeMap<String, String>,
+    usable_schemas: Vec<String>,
 }
 
 pub(super) struct Session {
@@ -57,13 +59,22 @@ impl Session {
     /// Reads the defaults of the role that `connection` has logged in as.
     pub(super) async fn discover(connection: &Connection, address: &Address) -> Result<Self> {
         let text = connection.last_value(include_str!("sql/defaults.sql")).await.map_err(errors::own)?;
-        let Defaults { version, is_windows, login, database, deadlock_timeout, mut settings } =
-            serde_json::from_str(&text).map_err(Error::load)?;
+        let Defaults {
+            version,
+            is_windows,
+            login,
+            database,
+            deadlock_timeout,
+            mut settings,
+            trigram_settings,
+            usable_schemas,
+        } = serde_json::from_str(&text).map_err(Error::load)?;
         if version < OLDEST_SERVER {
             return Err(Error::Config(format!(
                 "this is PostgreSQL {version}: Freshline needs {OLDEST_SERVER} or later"
             )));
         }
+        settings.extend(trigram_settings);
         // A pooler applies the URL's options with SET, so they are not among the session's defaults.
         for (name, value) in options(address.config.get_options().unwrap_or_default()) {
             if settings.contains_key(&name) || name.contains('.') {
@@ -71,7 +82,9 @@ impl Session {
             }
         }
         let role = settings.get("role").filter(|role| *role != "none").unwrap_or(&login).clone();
-        settings.entry("search_path".into()).and_modify(|path| *path = search_path(path, &role));
+        settings
+            .entry("search_path".into())
+            .and_modify(|path| *path = search_path(path, &role, &usable_schemas));
         let identity = format!("{database} {} {:016x}", quote(&role), xxh3_64(values(&settings).as_bytes()));
 
         settings.extend(FIXED.map(|(name, value)| (name.into(), value.into())));
@@ -142,7 +155,7 @@ fn options(text: &str) -> Vec<(String, String)> {
 
 /// The path with `$user` spelled out, without Freshline's own schema, and with temporary tables last. They
 /// come first otherwise, and a pooled session may hold another client's.
-fn search_path(path: &str, role: &str) -> String {
+fn search_path(path: &str, role: &str, usable: &[String]) -> String {
     let mut in_quotes = false;
     let ends_name = |character| {
         in_quotes ^= character == '"';
@@ -154,8 +167,13 @@ fn search_path(path: &str, role: &str) -> String {
     };
     let schemas = path.split(ends_name).map(|name| unquoted(name.trim()));
     let schemas = schemas.map(|name| if name == "$user" { role.to_owned() } else { name });
-    let kept = schemas.filter(|name| !matches!(name.as_str(), "" | "freshline" | "pg_temp"));
-    kept.map(|name| quote(&name)).chain(["pg_temp".into()]).collect::<Vec<_>>().join(", ")
+    let mut kept: Vec<_> =
+        schemas.filter(|name| !matches!(name.as_str(), "" | "freshline" | "pg_temp")).collect();
+    // If `pg_temp` were the first usable schema, asking for the path would try to create it.
+    if !kept.iter().any(|name| usable.contains(name)) {
+        kept.insert(0, "pg_catalog".into());
+    }
+    kept.iter().map(|name| quote(name)).chain(["pg_temp".into()]).collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]
@@ -164,10 +182,11 @@ mod tests {
 
     #[test]
     fn the_search_path_names_the_role_and_ends_with_temporary_tables() {
+        let search_path = |path, role| search_path(path, role, &["public".into(), "crm".into()]);
         assert_eq!(search_path(r#""$user", public"#, "Ann"), r#""Ann", "public", pg_temp"#);
         assert_eq!(search_path(r#""$user", public"#, "freshline"), r#""public", pg_temp"#);
         assert_eq!(search_path(r#"pg_temp,CRM ,"a,""B""#, "ann"), r#""crm", "a,""B", pg_temp"#);
-        assert_eq!(search_path(r#""""#, "ann"), "pg_temp");
+        assert_eq!(search_path(r#""""#, "ann"), r#""pg_catalog", pg_temp"#);
     }
 
     #[test]

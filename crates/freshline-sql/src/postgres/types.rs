@@ -8,10 +8,10 @@ use tokio_postgres::types::Type;
 use crate::spelling::{Collation, Spelling};
 
 /// Every type but the row types, by OID.
-#[derive(Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub(super) struct Types(HashMap<u32, SystemType>);
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct SystemType {
     name: String,
     /// As `pg_type.typtype`, with `a` for an array.

@@ -129,6 +129,15 @@ impl Inspect for Sqlite {
         }
         Ok((survey.schema, described))
     }
+
+    async fn describe(&self, statements: &[String], schema: &Arc<Schema>) -> Result<Descriptions> {
+        let (statements, schema) = (statements.to_vec(), schema.clone());
+        let describing = self.file.run(move |db| {
+            let describe = |sql: String| Ok((sql.clone(), describe::describe(db, &sql, &schema.catalog)?));
+            statements.into_iter().map(describe).collect::<Outcome<_>>()
+        });
+        describing.await
+    }
 }
 
 #[async_trait]

@@ -13,9 +13,9 @@ use super::file::File;
 use super::{Outcome, Sqlite, clock, is_statements_fault, value};
 use crate::description::Parameter;
 use crate::plan::{Plan, Probe, probed_version};
+use crate::planned::Planned;
 use crate::rows::{BatchSize, RowWriter};
 use crate::statement::parameter_index;
-use crate::tracker::Planned;
 
 #[async_trait]
 impl Source for Sqlite {

@@ -1,5 +1,8 @@
 //! Changes that no trigger sees, which the fingerprints must.
 
+mod facts;
+mod locks;
+
 use freshline_core::Key;
 use serde_json::json;
 

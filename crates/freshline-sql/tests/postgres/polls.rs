@@ -119,7 +119,7 @@ async fn a_poll_past_the_limit_gives_whole_tables_and_keeps_own_tags() {
     assert!(follower.last.changes.iter().all(|it| !before.sees(*it.commits.start(), *it.commits.end())));
 
     let flood = format!(
-        "INSERT INTO freshline.log (columns, relation) SELECT 1, 'notes' FROM generate_series(1, 5 * {POLL_CHANGES})"
+        "INSERT INTO freshline.freshline_log (columns, relation) SELECT 1, 'notes' FROM generate_series(1, 5 * {POLL_CHANGES})"
     );
     server.execute(&flood).await;
     let poll = follower.poll().await;
@@ -129,11 +129,11 @@ async fn a_poll_past_the_limit_gives_whole_tables_and_keeps_own_tags() {
 #[tokio::test]
 async fn a_plan_made_on_an_empty_log_never_scans_it() {
     let (server, database) = installed(NOTES, &queries(&[NOTE])).await;
-    server.execute("VACUUM ANALYZE freshline.log").await;
+    server.execute("VACUUM ANALYZE freshline.freshline_log").await;
     let client = server.client().await;
-    let poll = "SELECT freshline.poll(pg_current_snapshot(), token, 0, 1000, NULL, 0) FROM freshline.epoch;";
+    let poll = "SELECT freshline.poll(pg_current_snapshot(), token, 0, 1000) FROM freshline.freshline_epoch;";
     client.batch_execute(&format!("BEGIN; {}", poll.repeat(10))).await.unwrap();
-    let scans = "SELECT seq_scan, idx_scan FROM pg_stat_xact_user_tables WHERE relname = 'log'";
+    let scans = "SELECT seq_scan, idx_scan FROM pg_stat_xact_user_tables WHERE relname = 'freshline_log'";
     let row = client.query_one(scans, &[]).await.unwrap();
     assert!(row.get::<_, i64>(0) == 0 && row.get::<_, i64>(1) > 0);
     drop(database);

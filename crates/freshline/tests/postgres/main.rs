@@ -9,4 +9,5 @@ mod replicas;
 mod settle;
 #[path = "../setup/mod.rs"]
 mod setup;
+mod sharing;
 mod transactions;

@@ -17,6 +17,7 @@ const LASTING: &str = include_str!("../sql/lasting.sql");
 /// These files hold only functions. When the text of any differs, all are dropped and created again.
 const ROUTINES: &[&str] = &[
     include_str!("../sql/fingerprints.sql"),
+    include_str!("../sql/guard.sql"),
     include_str!("../sql/log.sql"),
     include_str!("../sql/outbox.sql"),
     include_str!("../sql/manage.sql"),
@@ -76,9 +77,7 @@ pub(super) fn jsonb(value: &impl Serialize) -> String {
 }
 
 fn routines() -> String {
-    let code_revision = include_str!("../sql/code_revision.sql").replace("OR REPLACE ", "");
     ROUTINES.join("\n")
-        + &code_revision.replace("{code}", &crate::postgres::guard::code_revision("functions"))
 }
 
 fn all_routines() -> String {

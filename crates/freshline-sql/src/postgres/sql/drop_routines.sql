@@ -2,4 +2,3 @@
 EXECUTE (
   SELECT coalesce('DROP FUNCTION ' || string_agg(oid::regprocedure::text, ', '), 'SELECT')
   FROM pg_proc WHERE pronamespace = 'freshline'::regnamespace AND @names@ ? proname);
-DROP TYPE IF EXISTS freshline.outline;

@@ -29,6 +29,7 @@ END IF;
 
 IF old_format = 1 THEN
   DROP TABLE freshline.namespaces, freshline.watches;
+  DROP TYPE IF EXISTS freshline.outline;
   FOREACH short_name IN ARRAY '{meta,records,subscribers,stamps,epoch,marks,members,answers,log}'::name[] LOOP
     EXECUTE format('ALTER TABLE freshline.%I RENAME TO %I', short_name, 'freshline_' || short_name);
   END LOOP;

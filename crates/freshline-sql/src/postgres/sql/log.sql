@@ -80,9 +80,8 @@ $$;
 
 -- All that a node learns in one snapshot, or NULL if there is no current epoch. STABLE makes the whole
 -- body share the caller's snapshot. The settings keep a plan that was made on an empty log from scanning.
-CREATE FUNCTION freshline.poll(
-  since pg_snapshot, epoch bigint, member bigint, most integer, outline freshline.outline, digest bigint
-) RETURNS text LANGUAGE plpgsql STABLE
+CREATE FUNCTION freshline.poll(since pg_snapshot, epoch bigint, member bigint, most integer)
+RETURNS text LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET max_parallel_workers_per_gather = 0 AS $$
 DECLARE
@@ -115,8 +114,7 @@ BEGIN
     END IF;
   END IF;
   RETURN json_build_object('epoch', state.token, 'snapshot', upto, 'floor', floor,
-    'lease', date_part('epoch', state.lease), 'registered', state.registered,
-    'intact', freshline.digest(outline) = digest, 'changes', changes);
+    'lease', date_part('epoch', state.lease), 'registered', state.registered, 'changes', changes);
 END $$;
 
 -- Does one step of pruning, if no other node is at it. True means that there is more to delete.

@@ -102,7 +102,7 @@ async fn polls_and_chores_ignore_a_default_that_is_serializable_or_read_only() {
     open_writer.batch_execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1").await.unwrap();
     let pooler = PgBouncer::start(&server).await;
     for url in [server.url(), pooler.url()] {
-        server.superuser().await.batch_execute("DELETE FROM freshline.epoch").await.unwrap();
+        server.superuser().await.batch_execute("DELETE FROM freshline.freshline_epoch").await.unwrap();
         Follower::new(&open(&url).await).await;
         prune_everything(&url).await;
         assert_eq!(count(&server, "freshline.log").await, 0);
