@@ -313,6 +313,22 @@ macro_rules! optional {
 }
 optional!(i16, i32, i64, u16, u32, u64, bool, String, uuid::Uuid);
 
+/// A list is one part, written as JSON. A query compares it with `= ANY($1)`, or reads it with `json_each($1)`.
+macro_rules! list {
+    ($($type:ty),*) => {$(
+        impl Key for Vec<$type> {
+            fn write(&self, parts: &mut Parts) {
+                parts.push(Part::new(serde_json::json!(self)));
+            }
+
+            fn take(parts: &mut std::slice::Iter<'_, Part>) -> Option<Self> {
+                serde_json::from_str(parts.next()?.text()?).ok()
+            }
+        }
+    )*};
+}
+list!(i16, i32, i64, u16, u32, u64, String, uuid::Uuid);
+
 impl Key for Parts {
     fn write(&self, parts: &mut Parts) {
         parts.0.extend(self.iter().cloned());

@@ -33,7 +33,7 @@ mod words;
 
 pub use cache::{Answer, Cache, CacheBuilder, Load, Reading, Request, Value};
 pub use clock::Clock;
-pub use config::{CacheConfig, Downstream, Freshness, OnError, Preset, Rows, Size, Span};
+pub use config::{CacheConfig, Downstream, Freshness, OnError, Preset, RowFormat, Rows, Size, Span};
 pub use config::{Policy, Rate, RequestConfig, Staleness, SubscriberConfig};
 pub use error::{BoxError, Error, Result};
 pub use event::Event;

@@ -19,13 +19,30 @@ use crate::{Error, Part, Result, Tag, limits};
 pub struct Template {
     tag: Tag,
     parameter: Option<usize>,
+    /// The tag's value only says where a query finds the real values.
+    is_learned: bool,
 }
 
 impl Template {
     /// The rows of `table` whose `column` equals the key's part at `index`, counted from 0.
     #[doc(hidden)]
     pub fn by_key(table: &str, column: &str, index: usize) -> Self {
-        Self { tag: Tag::row(table, column, format_args!("${}", index + 1)), parameter: Some(index) }
+        Self {
+            tag: Tag::row(table, column, format_args!("${}", index + 1)),
+            parameter: Some(index),
+            is_learned: false,
+        }
+    }
+
+    /// The rows whose column has one of the values that a query finds in `source`, such as another table's column.
+    #[doc(hidden)]
+    pub fn learned(table: &str, column: &str, source: &str) -> Self {
+        Self { tag: Tag::row(table, column, source), parameter: None, is_learned: true }
+    }
+
+    /// The template as people read it, with the key's part filled in if it names one.
+    pub(crate) fn describe(&self, key: &[Part]) -> Result<String> {
+        if self.is_learned { Ok(self.to_string()) } else { self.fill(key).map(|tag| tag.to_string()) }
     }
 
     /// The tag as written. With a [parameter](Self::parameter), its value is the text `$n`.
@@ -72,13 +89,16 @@ impl Template {
 
 impl From<Tag> for Template {
     fn from(tag: Tag) -> Self {
-        Self { tag, parameter: None }
+        Self { tag, parameter: None, is_learned: false }
     }
 }
 
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.tag.fmt(f)
+        match self.tag.column_and_value().filter(|_| self.is_learned) {
+            Some((column, source)) => write!(f, "{}.{column} from {source}", self.tag.table_name()),
+            None => self.tag.fmt(f),
+        }
     }
 }
 
@@ -115,7 +135,7 @@ impl TryFrom<String> for Template {
 impl From<Template> for String {
     fn from(template: Template) -> Self {
         match (template.parameter, template.tag.column_and_value()) {
-            (None, Some((column, value))) => {
+            (None, Some((column, value))) if !template.is_learned => {
                 let quoted = format!("'{}'", value.replace('\'', "''"));
                 Tag::row(template.tag.table_name(), column, quoted).to_string()
             }

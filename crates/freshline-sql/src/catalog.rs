@@ -80,6 +80,8 @@ pub(crate) struct Column {
     pub(crate) number: u32,
     /// Computed when read. It is never tagged, and reading it counts as reading every column.
     pub(crate) is_virtual: bool,
+    /// Its type is one of PostgreSQL's enums, so it has few values.
+    pub(crate) is_enum: bool,
 }
 
 impl Column {

@@ -6,6 +6,7 @@ use freshline_core::{Error, Result, Template};
 use serde::Serialize;
 
 use crate::plan::{Parsed, Plan};
+use crate::reads::Read;
 use crate::schema::{Inspect, Schema};
 use crate::subscriber::Subscriber;
 use crate::watch::{self, Needs, Unused, Watches};
@@ -63,6 +64,8 @@ pub struct CacheReport {
 pub struct DependencyReport {
     /// `notes.id=$1`, or `notes`.
     pub template: Template,
+    /// The other columns of a joint tag. A change only counts if its row matches these too.
+    pub together_with: Vec<Template>,
     /// Why it is a whole table, if it is.
     pub whole_table: Option<String>,
     /// The columns whose updates invalidate entries. `None` is all of them.
@@ -173,10 +176,11 @@ impl Survey {
 }
 
 fn report_query(plan: Plan) -> (CacheReport, Watches) {
-    let dependencies = plan.reads.iter().map(|read| DependencyReport {
-        template: read.template(),
-        whole_table: read.by.as_ref().err().cloned(),
-        columns: read.names.names().map(|names| names.iter().cloned().collect()),
+    let dependencies = plan.reads.iter().flat_map(Read::lines).map(|mut line| DependencyReport {
+        template: line.templates.remove(0),
+        together_with: line.templates,
+        whole_table: line.whole_table,
+        columns: line.columns.names().map(|names| names.iter().cloned().collect()),
     });
     let spares = plan.watches.values().any(|watch| watch.version.is_some());
     let version = match (&plan.probe, &plan.version_column) {
@@ -224,7 +228,12 @@ fn report_computed(cache: &Computed, schema: &Schema, log: bool) -> Result<(Cach
                 (!column.can_tag()).then(|| crate::analysis::unspellable(column))
             }
         };
-        report.dependencies.push(DependencyReport { template: template.clone(), whole_table, columns: None });
+        report.dependencies.push(DependencyReport {
+            template: template.clone(),
+            together_with: Vec::new(),
+            whole_table,
+            columns: None,
+        });
     }
     report.version = cache.version_column.as_ref().map(|column| format!("column {column}, from the loader"));
     Ok((report, watches))

@@ -19,14 +19,16 @@ pub(crate) struct Description {
     /// One for each `$n`. SQLite's parameters have no type, so the analysis works one out.
     pub(crate) parameters: Vec<Option<Parameter>>,
     pub(crate) columns: Vec<Field>,
-    /// How to write each result column as JSON, by its name.
-    pub(crate) shapes: BTreeMap<String, Shape>,
+    /// How to write each result column as JSON. SQLite gives none, since each of its values has a type of its own.
+    pub(crate) shapes: Vec<Shape>,
     /// Every table and view that is read, those under views included, by tag name.
     pub(crate) relations: BTreeMap<String, Usage>,
     /// The bare names of the functions that are called, and of the types in use that are not built in.
     pub(crate) functions: BTreeSet<String>,
     /// Those of `functions` that give a row even when there are no rows.
     pub(crate) aggregates: BTreeSet<String>,
+    /// Those of `functions` that can give any number of rows.
+    pub(crate) set_functions: BTreeSet<String>,
     /// Why the answer can change while no row does, so that the log cannot prove it.
     pub(crate) obstacle: Option<Error>,
     /// Why the database named only the relations, and not the columns and functions.
@@ -55,6 +57,8 @@ pub(crate) enum TimesFromText {
 pub(crate) struct Parameter {
     pub(crate) type_name: String,
     pub(crate) spelling: Spelling,
+    /// The spelling of its elements, if it is one of PostgreSQL's arrays.
+    pub(crate) element: Option<Spelling>,
 }
 
 /// How a statement reads one relation.
@@ -66,6 +70,28 @@ pub(crate) struct Usage {
     pub(crate) mentions: Option<usize>,
     /// The columns that its views read. `None` means that no view mentions the relation.
     pub(crate) through_views: Option<ColumnSet>,
+    pub(crate) is_view: bool,
+    /// A view's SELECT, in the form of an [outline](Description::outline).
+    pub(crate) definition: Option<String>,
+    pub(crate) unique_indexes: Vec<UniqueIndex>,
+}
+
+impl Usage {
+    /// The columns that are read in any way.
+    pub(crate) fn columns(&self) -> ColumnSet {
+        let mut all = self.direct.clone().unwrap_or_default();
+        self.through_views.iter().for_each(|columns| all.add(columns));
+        all
+    }
+}
+
+/// An index under which no two rows can be equal by `=`, at any moment.
+#[derive(Debug, Clone, PartialEq, serde::Deserialize)]
+pub(crate) struct UniqueIndex {
+    /// Its columns and expressions, as SQL.
+    pub(crate) keys: Vec<String>,
+    /// The condition of a partial index, as SQL.
+    pub(crate) predicate: Option<String>,
 }
 
 /// Some or all of a relation's columns.
@@ -97,22 +123,6 @@ impl ColumnSet {
         match other {
             Self::All => *self = Self::All,
             Self::Named(names) => names.iter().for_each(|name| self.insert(name)),
-        }
-    }
-
-    pub(crate) fn intersection(&self, other: &Self) -> Self {
-        match (self, other) {
-            (Self::Named(ours), Self::Named(theirs)) => Self::Named(ours & theirs),
-            (Self::All, set) | (set, Self::All) => set.clone(),
-        }
-    }
-
-    /// The columns that are not in `other`. All columns but a few count as all.
-    pub(crate) fn without(&self, other: &Self) -> Self {
-        match (self, other) {
-            (_, Self::All) => Self::default(),
-            (Self::All, _) => Self::All,
-            (Self::Named(ours), Self::Named(theirs)) => Self::Named(ours - theirs),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use freshline_core::backend::{KeyedTable, Query, QuerySpec, Row, Source, Subscription};
+use freshline_core::backend::{KeyedTable, Loaded, Query, QuerySpec, Row, Source, Subscription};
 use freshline_core::{Error, Event, Part, Parts, Result, Rows};
 use serde_json::{Map, Value};
 
@@ -71,7 +71,7 @@ impl Table {
         let bound: Vec<Parts> =
             parameters.iter().map(|parts| Ok(query.bind(parts)?.key)).collect::<Result<_>>()?;
         let values = |row: &Value| row.as_object().into_iter().flat_map(Map::values).cloned().collect();
-        let rows = |answer: Result<Row>| match answer? {
+        let rows = |answer: Result<Loaded>| match answer?.row {
             Row::Found(text, _) => {
                 let rows: Vec<Value> = serde_json::from_slice(&text).map_err(Error::load)?;
                 Ok(rows.iter().map(values).collect())

@@ -15,12 +15,15 @@ mod check;
 mod database;
 mod description;
 mod json;
+mod key_query;
 mod keyed;
+mod lists;
 mod name;
 mod plan;
 mod planned;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod reads;
 mod rows;
 mod schema;
 mod settings;

@@ -1,18 +1,22 @@
 //! A query, checked against a catalog: what to run, how to read its keys and rows, and what it depends on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use freshline_core::backend::{Bound, Columns, Dependency, QuerySpec};
-use freshline_core::{Error, Part, Parts, Result, Rows, Tag, TagId, Template, Version};
+use freshline_core::backend::{Bound, Dependency, QuerySpec};
+use freshline_core::{Error, Part, Parts, Result, RowFormat, Rows, Template, Version};
 use serde_json::Value;
 
-use crate::analysis::{self, Analysis, Occurrence, Term};
-use crate::catalog::{Catalog, Code};
-use crate::description::{ColumnSet, Description, Descriptions, Parameter, TimesFromText};
+use crate::analysis::{self, ProvedBy};
+use crate::catalog::{Code, Kind};
+use crate::description::{Description, Descriptions, Parameter, TimesFromText};
+use crate::key_query::{KeyQuery, Keys};
+use crate::lists::array_from_json;
 use crate::name::{Dialect, quote, suggest};
+use crate::reads::Read;
 use crate::schema::Schema;
 use crate::shape::Shape;
-use crate::spelling::{Spelling, names_the_present};
+use crate::spelling::names_the_present;
 use crate::statement::Statement;
 use crate::watch::{Watches, is_counter};
 use crate::{Field, json};
@@ -54,11 +58,12 @@ pub(crate) struct Plan {
     pub(crate) sql: String,
     /// One for each part of the key.
     pub(crate) parameters: Vec<Parameter>,
-    /// The result's columns, with distinct names.
+    /// The result's columns.
     pub(crate) columns: Vec<Field>,
-    /// How to write each of them as JSON, by its name.
-    pub(crate) shapes: BTreeMap<String, Shape>,
+    /// See [`Description::shapes`].
+    pub(crate) shapes: Vec<Shape>,
     pub(crate) rows: Rows,
+    pub(crate) row_format: RowFormat,
     pub(crate) probe: Option<Probe>,
     /// As in `columns`.
     pub(crate) version_column: Option<String>,
@@ -66,6 +71,9 @@ pub(crate) struct Plan {
     pub(crate) visible_column: Option<String>,
     /// The tables, and then the views.
     pub(crate) reads: Vec<Read>,
+    /// What a load fetches beside its rows, for the reads that the key alone does not narrow.
+    pub(crate) keys: KeyQuery,
+    cannot_learn: AtomicBool,
     /// What triggers must log. Empty unless the log proves entries.
     pub(crate) watches: Watches,
     /// What is not logged although it must be, each with the cause and the fix.
@@ -93,46 +101,19 @@ pub(crate) struct Probe {
     pub(crate) separate: bool,
 }
 
-/// One thing that entries depend on.
-#[derive(Debug)]
-pub(crate) struct Read {
-    /// The tag name.
-    pub(crate) table: String,
-    id: TagId,
-    /// The rows, or why it is the whole relation.
-    pub(crate) by: Result<By, String>,
-    pub(crate) names: ColumnSet,
-    columns: Columns,
-}
-
-/// The rows whose column equals a part of the key.
-#[derive(Debug, PartialEq)]
-pub(crate) struct By {
-    /// As tags spell it.
-    column: String,
-    spelling: Spelling,
-    part: usize,
-}
-
-impl Read {
-    pub(crate) fn template(&self) -> Template {
-        match &self.by {
-            Ok(by) => Template::by_key(&self.table, &by.column, by.part),
-            Err(_) => Tag::table(&self.table).into(),
-        }
-    }
-}
-
 impl Plan {
     pub(crate) fn new(parsed: &Parsed, schema: &Schema, described: &Descriptions, log: bool) -> Result<Self> {
         let (Parsed { spec, query, version_query }, catalog) = (parsed, &schema.catalog);
+        let must_follow_rows = !spec.ttl_only && version_query.is_none();
+        let proved_by = if log && must_follow_rows { ProvedBy::Log } else { ProvedBy::Other };
         let describe = |statement: &Statement| match described.get(&statement.text) {
-            Some(Ok(description)) => Ok((analysis::analyse(statement, description, catalog)?, description)),
+            Some(Ok(description)) => {
+                Ok((analysis::analyse(statement, description, catalog, proved_by)?, description))
+            }
             Some(Err(refusal)) => Err(analysis::explain(refusal, statement, catalog)),
             None => Err(Error::Unavailable("the database did not describe the query".into())),
         };
         let (analysis, description) = describe(query)?;
-        let must_follow_rows = !spec.ttl_only && version_query.is_none();
         if let Some(obstacle) = analysis.obstacle.as_ref().filter(|_| must_follow_rows) {
             return Err(obstacle.clone());
         }
@@ -140,9 +121,11 @@ impl Plan {
             return Err(unknown.clone());
         }
         let mut names = BTreeSet::new();
-        if let Some(twice) = description.columns.iter().find(|column| !names.insert(&column.name)) {
-            let name = &twice.name;
-            return Err(Error::Config(format!("two result columns are called {name:?}: rename one with AS")));
+        let twice = description.columns.iter().find(|column| !names.insert(&column.name));
+        if let Some(Field { name, .. }) = twice.filter(|_| spec.row_format == RowFormat::Object) {
+            return Err(Error::Config(format!(
+                "two result columns are called {name:?}: rename one with AS, or set row_format = \"array\""
+            )));
         }
         let find = |setting, name: &Option<String>| {
             name.as_ref().map(|name| result_column(setting, name, description)).transpose()
@@ -153,10 +136,13 @@ impl Plan {
             columns: description.columns.clone(),
             shapes: description.shapes.clone(),
             rows: spec.rows,
+            row_format: spec.row_format,
             probe: None,
             version_column: find("version_column", &spec.version_column)?,
             visible_column: find("visible_column", &spec.visible_column)?,
-            reads: Vec::new(),
+            reads: analysis.reads,
+            keys: analysis.keys,
+            cannot_learn: AtomicBool::new(false),
             watches: Watches::new(),
             gaps: Vec::new(),
             versioned: false,
@@ -202,10 +188,8 @@ impl Plan {
                 description.unresolved.is_none() || analysis.plain_columns.iter().all(Option::is_some);
             plan.probe = Some(if is_known { by_column } else { plan.probe_by_digest() });
         }
-        let followed = log && !spec.ttl_only && plan.probe.is_none();
-        plan.depend(&analysis, catalog, followed);
-        if followed {
-            plan.cover(&analysis, own_version, schema);
+        if proved_by == ProvedBy::Log {
+            plan.cover(own_version, schema);
             plan.code = Some(catalog.code(description.functions.clone()));
         }
         Ok(plan)
@@ -230,55 +214,44 @@ impl Plan {
         Probe { sql, parameters: self.parameters.clone(), separate: true }
     }
 
-    /// Turns occurrences into reads, and into watches if the log is `followed`.
-    fn depend(&mut self, analysis: &Analysis<'_>, catalog: &Catalog, followed: bool) {
-        for occurrence in &analysis.occurrences {
-            let Occurrence { table, relation, columns: names, term } = occurrence;
-            if followed {
-                let watch = self.watches.entry((*table).to_owned()).or_default();
-                watch.every_column |= *names == ColumnSet::All;
-                watch.columns.extend(names.names().into_iter().flatten().cloned());
-                term.iter().for_each(|term| watch.tag_by(term.column));
-            }
-            let by = term.clone().map(|Term { column, part }| By {
-                column: catalog.dialect.spell(&column.name),
-                spelling: column.spelling,
-                part,
-            });
-            let columns = names.names().map_or(Columns::DATA, |names| relation.bits(names));
-            let same = |read: &&mut Read| read.table == *table && read.by.as_ref().ok() == by.as_ref().ok();
-            match self.reads.iter_mut().find(same) {
-                Some(read) => {
-                    read.columns = read.columns | columns;
-                    read.names.add(names);
-                }
-                None => {
-                    let (id, names) = (TagId::table(table), names.clone());
-                    self.reads.push(Read { table: (*table).to_owned(), id, by, names, columns });
-                }
-            }
+    /// Works out what triggers must log, with the version where it can spare entries, and whether they do.
+    fn cover(&mut self, own_version: Option<&str>, schema: &Schema) {
+        let relation = |read: &Read| schema.catalog.relations.get(&read.table);
+        for read in self.reads.iter().filter(|read| relation(read).is_some_and(|it| it.kind != Kind::View)) {
+            read.watch(self.watches.entry(read.table.clone()).or_default());
         }
-        self.reads.extend(analysis.views.iter().map(|&view| Read {
-            table: view.to_owned(),
-            id: TagId::table(view),
-            by: Err("it is a view, whose definition is followed".into()),
-            names: ColumnSet::All,
-            columns: Columns::DATA,
-        }));
-    }
-
-    /// Asks for the version where it can spare entries, and compares the watches with what is installed.
-    fn cover(&mut self, analysis: &Analysis<'_>, own_version: Option<&str>, schema: &Schema) {
-        if let (Some(version), [Occurrence { table, relation, .. }]) =
-            (own_version, &analysis.occurrences[..])
-            && let Some(watch) = self.watches.get_mut(*table)
+        if let (Some(version), [read]) = (own_version, &self.reads[..])
+            && let (Some(watch), Some(relation)) = (self.watches.get_mut(&read.table), relation(read))
             && relation.column(version).is_some_and(is_counter)
-            && watch.by.iter().any(|column| relation.is_unique(column))
+            && read.only_column().is_some_and(|column| relation.is_unique(column))
         {
             watch.version = Some(version.to_owned());
-            self.versioned = schema.installed.get(*table).is_some_and(|it| it.watch.version == watch.version);
+            self.versioned =
+                schema.installed.get(&read.table).is_some_and(|it| it.watch.version == watch.version);
         }
         self.gaps = self.watches.iter().filter_map(|(table, watch)| schema.gap(table, watch)).collect();
+    }
+
+    /// What entries depend on, for people and for matching events to keys.
+    pub(crate) fn templates(&self) -> Vec<Template> {
+        self.reads.iter().flat_map(Read::lines).flat_map(|line| line.templates).collect()
+    }
+
+    /// Whether a load should fetch [keys](Self::keys) beside its rows.
+    pub(crate) fn learns(&self) -> bool {
+        !self.keys.sets().is_empty() && !self.cannot_learn.load(Ordering::Relaxed)
+    }
+
+    /// Notes that the query runs and its keys cannot be fetched, as when a role may only read a view.
+    pub(crate) fn stop_learning(&self) {
+        self.cannot_learn.store(true, Ordering::Relaxed);
+    }
+
+    /// All that the entry of `key` depends on, given what its load fetched.
+    pub(crate) fn dependencies(&self, key: &Parts, keys: &Keys) -> Vec<Dependency> {
+        let mut dependencies = Vec::new();
+        self.reads.iter().for_each(|read| read.depend(key, keys, &mut dependencies));
+        dependencies
     }
 
     pub(crate) fn bind(&self, key: &Parts) -> Result<Bound> {
@@ -291,23 +264,37 @@ impl Plan {
         }
         let parse = |(index, (part, parameter)): (usize, (&Part, &Parameter))| {
             let Some(text) = part.text() else { return Ok(Part::NULL) };
-            parameter.spelling.parse(text).map(|text| Part::from(&*text)).map_err(|wanted| {
+            let misfit = |wanted| {
                 Error::Input(format!("the key's ${} ({}) must be {wanted}", index + 1, parameter.type_name))
-            })
+            };
+            let list = parameter.element.map(|element| array_from_json(text, element)).transpose();
+            match list.map_err(|wanted| misfit(format!("a list of which each is {wanted}")))?.flatten() {
+                Some(array) => Ok(Part::from(&*array)),
+                None => parameter
+                    .spelling
+                    .parse(text)
+                    .map(|text| Part::from(&*text))
+                    .map_err(|it| misfit(it.into())),
+            }
         };
         let key: Parts = key.iter().zip(&self.parameters).enumerate().map(parse).collect::<Result<_>>()?;
-        let dependency = |read: &Read| {
-            let row = |by: &By| Some(read.id.row(&by.column, &by.spelling.tag(key[by.part].text()?)?));
-            Dependency { tag: read.by.as_ref().ok().and_then(row).unwrap_or(read.id), columns: read.columns }
-        };
-        let versioned = self.versioned && dependency(&self.reads[0]).tag != self.reads[0].id;
-        let dependencies = self.reads.iter().map(dependency).collect();
+        let mut dependencies = Vec::new();
+        for read in self.reads.iter().filter(|read| !read.is_learned()) {
+            read.depend(&key, &Keys::default(), &mut dependencies);
+        }
+        let versioned =
+            self.versioned && dependencies.first().is_some_and(|it: &Dependency| it.tag != it.tag.any_row());
         let may_read_clock = match self.times_from_text {
             TimesFromText::None => false,
             TimesFromText::Key => key.iter().filter_map(Part::text).any(names_the_present),
             TimesFromText::Column => true,
         };
-        Ok(Bound { key, dependencies, versioned, covered: self.gaps.is_empty() && !may_read_clock })
+        Ok(Bound {
+            key,
+            dependencies: dependencies.into(),
+            versioned,
+            covered: self.gaps.is_empty() && !may_read_clock,
+        })
     }
 }
 
@@ -319,6 +306,11 @@ pub(crate) fn probed_version(values: &[Value]) -> Option<Version> {
 fn result_column(setting: &str, name: &str, description: &Description) -> Result<String> {
     let names = || description.columns.iter().map(|column| column.name.clone());
     let bare = name.trim_matches('"');
+    if names().filter(|it| it == bare).count() > 1 {
+        return Err(Error::Config(format!(
+            "{setting} {name:?} is the name of two result columns: rename one with AS"
+        )));
+    }
     names().find(|it| it == bare).or_else(|| names().find(|it| it.eq_ignore_ascii_case(bare))).ok_or_else(
         || {
             let hint = suggest(name, names(), "add it to the SELECT");

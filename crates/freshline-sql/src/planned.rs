@@ -8,7 +8,7 @@ use freshline_core::backend::Bound;
 use freshline_core::{Error, Parts, Result, Template};
 
 use crate::catalog::Code;
-use crate::plan::{Parsed, Plan, Read};
+use crate::plan::{Parsed, Plan};
 
 /// Whether a query has to be planned again.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -64,7 +64,7 @@ impl Planned {
     }
 
     pub(crate) fn templates(&self) -> Vec<Template> {
-        self.current.load().plan.reads.iter().map(Read::template).collect()
+        self.current.load().plan.templates()
     }
 
     pub(crate) fn has_probe(&self) -> bool {

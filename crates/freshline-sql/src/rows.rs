@@ -2,11 +2,12 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use freshline_core::backend::{Row, is_visible};
-use freshline_core::{Error, Result, Rows, Version, limits};
+use freshline_core::backend::{Loaded, Row, is_visible};
+use freshline_core::{Error, Parts, Result, RowFormat, Rows, Version, limits};
 use serde_json::Value;
 
 use crate::json;
+use crate::key_query::{KeyQuery, KeySet, Keys};
 use crate::plan::Plan;
 
 /// The bytes of the answers that all running calls of this process are writing.
@@ -63,13 +64,43 @@ pub(crate) struct RowWriter<'a> {
     rows: usize,
     is_visible: bool,
     version: Option<Version>,
+    keys: Keys,
+    /// The added columns that each row must have, and how many the current row has had.
+    added_columns: usize,
+    added_in_row: usize,
 }
 
 impl<'a> RowWriter<'a> {
+    /// A writer for a load that fetches no keys.
     pub(crate) fn new(plan: &'a Plan, batch: &'a BatchSize) -> Self {
         let text = if plan.rows == Rows::Many { b"[".to_vec() } else { Vec::new() };
         let is_visible = plan.visible_column.is_none();
-        Self { plan, batch, counted: 0, row_start: text.len(), text, rows: 0, is_visible, version: None }
+        Self {
+            plan,
+            batch,
+            counted: 0,
+            row_start: text.len(),
+            text,
+            rows: 0,
+            is_visible,
+            version: None,
+            keys: Keys::default(),
+            added_columns: 0,
+            added_in_row: 0,
+        }
+    }
+
+    /// A writer for a load that also fetches the plan's [keys](Plan::keys).
+    pub(crate) fn learning(plan: &'a Plan, batch: &'a BatchSize) -> Self {
+        let mut writer = Self::new(plan, batch);
+        writer.keys = Keys::expecting(&plan.keys);
+        writer.added_columns =
+            plan.keys.sets().iter().filter(|set| matches!(set, KeySet::Returned(_))).count();
+        writer
+    }
+
+    pub(crate) fn keys(&mut self) -> &mut Keys {
+        &mut self.keys
     }
 
     /// Makes room for a row of about this length, so that the last bytes of a large one do not double the buffer.
@@ -79,9 +110,17 @@ impl<'a> RowWriter<'a> {
 
     /// Adds a column to the current row. `write` appends its value as JSON.
     pub(crate) fn field(&mut self, name: &str, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
-        self.text.push(if self.text.len() == self.row_start { b'{' } else { b',' });
-        serde_json::to_writer(&mut self.text, name).map_err(Error::load)?;
-        self.text.push(b':');
+        if let Some(set) = KeyQuery::set_of_column(name).filter(|_| self.added_columns > 0) {
+            let mut key = Vec::new();
+            self.keys.push(set, write(&mut key).ok().and_then(|()| serde_json::from_slice(&key).ok()));
+            self.added_in_row += 1;
+            return Ok(());
+        }
+        self.text.push(if self.text.len() == self.row_start { self.brackets()[0] } else { b',' });
+        if self.plan.row_format == RowFormat::Object {
+            serde_json::to_writer(&mut self.text, name).map_err(Error::load)?;
+            self.text.push(b':');
+        }
         let start = self.text.len();
         write(&mut self.text)?;
         if self.text.len() > limits::VALUE_BYTES {
@@ -99,6 +138,9 @@ impl<'a> RowWriter<'a> {
 
     pub(crate) fn end_row(&mut self) -> Result<()> {
         self.rows += 1;
+        if std::mem::take(&mut self.added_in_row) != self.added_columns {
+            self.keys = Keys::default();
+        }
         if self.plan.rows == Rows::One && self.rows > 1 {
             return Err(Error::Config(
                 "the query gave more than one row: select by a unique key, or set rows = \"many\"".into(),
@@ -107,7 +149,9 @@ impl<'a> RowWriter<'a> {
         if !self.is_visible {
             self.text.truncate(self.row_start);
         } else {
-            self.text.extend(if self.text.len() == self.row_start { &b"{}"[..] } else { b"}" });
+            let [opening, closing] = self.brackets();
+            self.text
+                .extend((self.text.len() == self.row_start).then_some(opening).into_iter().chain([closing]));
             self.text.extend((self.plan.rows == Rows::Many).then_some(b','));
         }
         self.row_start = self.text.len();
@@ -116,7 +160,20 @@ impl<'a> RowWriter<'a> {
     }
 
     /// The answer. `probed` is what a [separate](crate::plan::Probe::separate) probe gave.
-    pub(crate) fn finish(mut self, probed: Option<Version>) -> Row {
+    pub(crate) fn finish(mut self, key: &Parts, probed: Option<Version>) -> Loaded {
+        Loaded { dependencies: self.plan.dependencies(key, &self.keys), row: self.row(probed) }
+    }
+
+    /// The version in the rows, for a probe.
+    pub(crate) fn version(&self) -> Option<Version> {
+        self.version.clone()
+    }
+
+    fn brackets(&self) -> [u8; 2] {
+        if self.plan.row_format == RowFormat::Object { *b"{}" } else { *b"[]" }
+    }
+
+    fn row(&mut self, probed: Option<Version>) -> Row {
         let is_probed = self.plan.probe.as_ref().is_some_and(|probe| probe.separate);
         let version = if is_probed || self.plan.rows == Rows::Many { probed } else { self.version.take() };
         match self.plan.rows {

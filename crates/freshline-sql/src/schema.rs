@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshline_core::Result;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::catalog::Catalog;
 use crate::description::Descriptions;
@@ -51,6 +52,15 @@ impl Schema {
             && self.installed.get(table) == other.installed.get(table)
     }
 
+    /// A hash of all that decides which tags a change to `table` gives.
+    ///
+    /// Nodes make joint tags themselves, so the changes that a node applied before a group was installed lack them.
+    pub(crate) fn fingerprint(&self, table: &str) -> Option<u64> {
+        let groups = self.installed.get(table).map(|it| &it.watch.groups).filter(|it| !it.is_empty());
+        let joint = groups.map_or(0, |groups| xxh3_64(format!("{groups:?}").as_bytes()));
+        Some(self.catalog.fingerprint(table)? ^ joint)
+    }
+
     /// This schema with the relations of `part`, and without those of `names` that `part` lacks.
     #[cfg(feature = "postgres")]
     pub(crate) fn updated(&self, names: &BTreeSet<String>, part: Self) -> Self {
@@ -73,7 +83,9 @@ impl Schema {
             Some(Installed { watch, fault }) => fault.clone().or_else(|| {
                 let columns = &self.catalog.relations.get(table)?.columns;
                 let unlogged = columns.iter().find(|column| needed.logs(column) && !watch.logs(column));
-                let column = needed.by.difference(&watch.by).next().or(unlogged.map(|it| &it.name))?;
+                let ungrouped = needed.groups.difference(&watch.groups).flatten().next();
+                let column =
+                    needed.by.difference(&watch.by).next().or(unlogged.map(|it| &it.name)).or(ungrouped)?;
                 Some(format!("its trigger does not follow the column {column}"))
             })?,
         };

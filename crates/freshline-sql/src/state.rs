@@ -61,7 +61,7 @@ impl State {
                 Err(error) => alarms.extend([format!("cache {:?}: {error}", query.parsed().cache())]),
             }
         }
-        let fingerprint = |name: &String| Some((name.clone(), schema.catalog.fingerprint(name)?));
+        let fingerprint = |name: &String| Some((name.clone(), schema.fingerprint(name)?));
         let relations: Relations = followed.iter().filter_map(fingerprint).collect();
         let unchanged = last.map(|last| last.relations.clone()).filter(|last| **last == relations);
         Self {

@@ -84,7 +84,7 @@ pub(crate) fn is_among(list: &str, name: &str) -> bool {
 }
 
 /// Turns the tokenizer's line and column into a byte offset.
-fn offset(sql: &str, location: Location) -> usize {
+pub(crate) fn offset(sql: &str, location: Location) -> usize {
     let lines = sql.split_inclusive('\n').take(location.line.saturating_sub(1) as usize);
     let start: usize = lines.map(str::len).sum();
     let column = sql[start..].char_indices().nth(location.column.saturating_sub(1) as usize);

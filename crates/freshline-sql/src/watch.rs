@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::{Catalog, Column, Kind, Relation};
 use crate::spelling::Spelling;
 use crate::subscriber::{Feed, Subscriber};
-use crate::{Computed, TableWatch};
+use crate::{Computed, Dialect, TableWatch, quote};
 
 /// Watches by tag name.
 pub(crate) type Watches = BTreeMap<String, Watch>;
@@ -30,6 +30,17 @@ pub(crate) struct Watch {
     pub(crate) version: Option<String>,
     /// The columns whose old and new values subscribers' events need.
     pub(crate) keys: BTreeSet<String>,
+    /// The sets of `by` columns that also give a [joint tag](joint_tag). Nodes make those from the logged values.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) groups: BTreeSet<BTreeSet<String>>,
+}
+
+/// The tag of the rows that have all of these values, given by column in the order of the columns' names.
+///
+/// Two sets of values may give one tag, which only costs a miss.
+pub(crate) fn joint_tag<'a>(table: &str, values: impl Iterator<Item = (&'a str, &'a str)>) -> Tag {
+    let (columns, values): (Vec<_>, Vec<_>) = values.unzip();
+    Tag::row(table, &quote(&columns.join(",")), values.join(","))
 }
 
 impl Watch {
@@ -56,6 +67,7 @@ impl Watch {
         self.by.extend(other.by.iter().cloned());
         self.columns.extend(other.columns.iter().cloned());
         self.keys.extend(other.keys.iter().cloned());
+        self.groups.extend(other.groups.iter().cloned());
         self.every_column |= other.every_column;
         self.version = self.version.take().or_else(|| other.version.clone());
     }
@@ -65,6 +77,22 @@ impl Watch {
         other.beyond(self).is_none()
     }
 
+    /// The joint tags of one row, given the tags of its columns by their names in tags. If one is missing, it
+    /// gives the whole table.
+    pub(crate) fn joint_tags(
+        &self,
+        table: &str,
+        dialect: Dialect,
+        value: impl Fn(&str) -> Option<String>,
+    ) -> Vec<Tag> {
+        let joint = |group: &BTreeSet<String>| {
+            let names: Vec<_> = group.iter().map(|column| dialect.spell(column)).collect();
+            let values = names.iter().map(|name| value(name)).collect::<Option<Vec<_>>>()?;
+            Some(joint_tag(table, names.iter().zip(&values).map(|(name, value)| (&**name, &**value))))
+        };
+        self.groups.iter().map(|group| joint(group).unwrap_or_else(|| Tag::table(table))).collect()
+    }
+
     /// What this logs and `other` does not, in words.
     fn beyond(&self, other: &Self) -> Option<String> {
         if self.every_column && !other.every_column {
@@ -72,7 +100,8 @@ impl Watch {
         }
         let compared = self.columns.difference(&other.columns).filter(|_| !other.every_column);
         let valued = self.by.difference(&other.by).chain(self.keys.difference(&other.keys));
-        let names: BTreeSet<&str> = compared.chain(valued).map(String::as_str).collect();
+        let grouped = self.groups.difference(&other.groups).flatten();
+        let names: BTreeSet<&str> = compared.chain(valued).chain(grouped).map(String::as_str).collect();
         (!names.is_empty()).then(|| Vec::from_iter(names).join(", "))
     }
 }
@@ -88,6 +117,7 @@ pub(crate) fn merge<'a>(all: impl IntoIterator<Item = &'a Watches>, catalog: &Ca
         }
         let mut watch = watch.clone();
         watch.by.retain(|name| relation.column(name).is_some_and(Column::can_tag));
+        watch.groups.retain(|group| group.is_subset(&watch.by));
         watch.columns.retain(|name| relation.column(name).is_some());
         watch.keys.retain(|name| relation.column(name).is_some_and(|column| !column.is_virtual));
         watch.version.take_if(|name| !relation.column(name).is_some_and(is_counter));

@@ -76,8 +76,8 @@ mod wiring;
 pub use freshline_core::{
     Answer, BoxError, Cache, CacheBuilder, CacheConfig, Downstream, Error, Event, EventOutcome, Fleet,
     Freshness, Json, Key, Load, Node, OnError, Outcome, Part, Parts, Policy, Preset, Rate, Read, Reading,
-    Reason, Request, RequestConfig, Result, Rows, Size, Span, Staleness, SubscriberConfig, Tag, TagId,
-    Template, Tier, Token, Value, Version, limits,
+    Reason, Request, RequestConfig, Result, RowFormat, Rows, Size, Span, Staleness, SubscriberConfig, Tag,
+    TagId, Template, Tier, Token, Value, Version, limits,
 };
 #[cfg(feature = "relay")]
 pub use freshline_relay as relay;

@@ -72,9 +72,12 @@ fn contract(cache: &Contract) -> Result<()> {
     say!()
 }
 
-fn dependency(DependencyReport { template, whole_table, columns }: &DependencyReport) -> String {
+fn dependency(
+    DependencyReport { template, together_with, whole_table, columns }: &DependencyReport,
+) -> String {
     let whole = whole_table.as_ref().map(|why| format!("  [whole table: {why}]"));
     let columns =
         columns.as_ref().filter(|names| !names.is_empty()).map(|names| format!("  (reads {})", list(names)));
-    format!("{template}{}{}", whole.unwrap_or_default(), columns.unwrap_or_default())
+    let others: String = together_with.iter().map(|other| format!(" together with {other}")).collect();
+    format!("{template}{others}{}{}", whole.unwrap_or_default(), columns.unwrap_or_default())
 }

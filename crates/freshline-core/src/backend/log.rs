@@ -124,7 +124,7 @@ pub struct Change {
 }
 
 /// A set of a table's columns, with two bits for changes that are to no column in particular.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Columns(u64);
 
 impl Columns {
@@ -176,7 +176,7 @@ impl BitOr for Columns {
 }
 
 /// Something that an entry was made from. A change touches it when both tag and columns meet.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dependency {
     /// A row's tag, or a whole table.
     pub tag: TagId,

@@ -26,7 +26,7 @@ pub use outbox::{Batch, Cursor, Delivery, KeyedTable, Outbox, SubscriberStatus, 
 pub use position::{Position, Stamp};
 pub use registry::{Member, NodeId, Registry, Roll};
 pub use shared::{Claimed, SharedTier, Stored, Write};
-pub use source::{Bound, Query, QuerySpec, Row, Source};
+pub use source::{Bound, Loaded, Query, QuerySpec, Row, Source};
 pub use visible::is_visible;
 
 pub use crate::follow::POLLS_AT_ONCE;

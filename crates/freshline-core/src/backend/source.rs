@@ -5,7 +5,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::Dependency;
-use crate::{Parts, Result, Rows, Tag, Template, Version};
+use crate::{Parts, Result, RowFormat, Rows, Tag, Template, Version};
 
 /// A database that runs the SQL of query caches.
 #[async_trait]
@@ -60,6 +60,8 @@ pub struct QuerySpec {
     pub sql: String,
     /// One row or a list.
     pub rows: Rows,
+    /// Objects or arrays.
+    pub row_format: RowFormat,
     /// The result column that holds the row's version.
     pub version_column: Option<String>,
     /// The result column that must be true. A list leaves out the rows where it is not.
@@ -84,11 +86,11 @@ pub trait Query: Send + Sync + 'static {
     /// Loads [bound](Bound::key) keys from the primary, on one connection of the source's own and outside
     /// any older transaction. There is one result for each key, in order. A fault of one key, such as a
     /// second row, is that key's error, and is never [`Error::Unavailable`](crate::Error::Unavailable).
-    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Row>>>;
+    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Loaded>>>;
 
     /// Loads from the replica, and reads the [recorded stamp](Source::record_stamp) in the same snapshot or
     /// an earlier one. `None` means that there is no stamp yet.
-    async fn load_replica(&self, _keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<Row>>)>> {
+    async fn load_replica(&self, _keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<Loaded>>)>> {
         Ok(None)
     }
 
@@ -105,7 +107,7 @@ pub trait Query: Send + Sync + 'static {
 pub struct Bound {
     /// The key in one spelling for each value: `7` for `007`. It gives the same answer as the original.
     pub key: Parts,
-    /// Every table and view that is read, by tag where that is safe.
+    /// The dependencies that follow from the key alone. A load may [add more](Loaded::dependencies).
     pub dependencies: SmallVec<[Dependency; 2]>,
     /// The entry is the one row that the first dependency names, and carries that row's own version.
     pub versioned: bool,
@@ -113,7 +115,23 @@ pub struct Bound {
     pub covered: bool,
 }
 
-/// What a query gave for one key.
+/// What a load gave for one key.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Loaded {
+    /// The answer.
+    pub row: Row,
+    /// All that the answer depends on, such as the rows behind a join. Those of [`Bound`] may be left out if the
+    /// plan cannot have changed since the key was bound.
+    pub dependencies: Vec<Dependency>,
+}
+
+impl From<Row> for Loaded {
+    fn from(row: Row) -> Self {
+        Self { row, dependencies: Vec::new() }
+    }
+}
+
+/// A query's answer for one key.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Row {
     /// The JSON text of an object, or for `rows = "many"` of an array of them. Integers are numbers, however

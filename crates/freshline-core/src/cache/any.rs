@@ -203,7 +203,7 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
             Subject::Key(parts) => {
                 let named =
                     setup.bind(&self.node, parts.clone()).map_err(|error| setup.policy.blame(error))?;
-                let filled = templates.iter().map(|template| Ok(template.fill(&named.parts)?.to_string()));
+                let filled = templates.iter().map(|template| template.describe(&named.parts));
                 (named.name.to_string(), Some(named.inputs), filled.collect::<Result<_>>()?)
             }
             Subject::Digest(digest) => {

@@ -3,6 +3,8 @@
 mod decode;
 mod fields;
 
+use std::collections::HashSet;
+
 pub(super) use self::decode::decode;
 use super::Value;
 use super::flight::Landed;
@@ -10,7 +12,7 @@ use super::job::{Job, Purpose, Results, Seat};
 use super::load::one_each;
 use super::setup::Basis;
 use super::stats::Count;
-use crate::backend::{Query, Row, Stamp};
+use crate::backend::{Loaded, Query, Row, Stamp};
 use crate::breaker::Passage;
 use crate::clock::Moment;
 use crate::deadline::{CALL, within};
@@ -58,7 +60,7 @@ impl<K: Key, V: Value> Job<K, V> {
             if let (Ok(Some((stamp, rows))), true) = (answer, caught_up)
                 && let Ok(stamp) = rmp_serde::from_slice::<Stamp>(&stamp)
             {
-                let admit = |(seat, row): (&&Seat<K, V>, Result<Row>)| {
+                let admit = |(seat, row): (&&Seat<K, V>, Result<Loaded>)| {
                     let mut landed =
                         self.entry_of_row(seat, row.ok()?).ok().filter(|landed| landed.storable)?;
                     let Proof { inputs, expires, .. } = landed.entry.proof;
@@ -75,7 +77,7 @@ impl<K: Key, V: Value> Job<K, V> {
         found
     }
 
-    fn entry_of_row(&self, seat: &Seat<K, V>, row: Row) -> Result<Landed<V>> {
+    fn entry_of_row(&self, seat: &Seat<K, V>, Loaded { row, mut dependencies }: Loaded) -> Result<Landed<V>> {
         let text = match &row {
             Row::Found(text, _) if self.shared_tier().is_some() => Some(text.clone()),
             _ => None,
@@ -85,7 +87,12 @@ impl<K: Key, V: Value> Job<K, V> {
             Row::Absent => (Content::Absent, None),
             Row::Hidden(version) => (Content::Hidden, version),
         };
-        let inputs = seat.named.inputs.at_version(version, seat.named.versioned);
+        let mut inputs = seat.named.inputs.at_version(version, seat.named.versioned);
+        dependencies.iter_mut().for_each(|dependency| self.setup.narrow(&self.cache.node, dependency));
+        // A second copy of the row's own dependency would not be spared by its version.
+        let bound: HashSet<_> = inputs.dependencies().collect();
+        dependencies.retain(|dependency| !bound.contains(dependency));
+        self.setup.extend(&self.cache.node, &mut inputs, dependencies);
         Ok(Landed { row: text, ..self.entry(content, inputs, None, seat.named.covered) })
     }
 }

@@ -28,6 +28,8 @@ pub struct CacheConfig {
     pub query: Option<String>,
     /// Whether the query gives one row (the default) or a list.
     pub rows: Option<Rows>,
+    /// Whether each row is an object (the default) or an array of its columns.
+    pub row_format: Option<RowFormat>,
     /// What a computed value is made from. Empty means that only `invalidate` changes it.
     pub depends_on: Option<Vec<Template>>,
     /// The longest life of an entry, from the start of its load: above zero, and at most 24 hours.
@@ -89,7 +91,7 @@ impl CacheConfig {
         macro_rules! merge {
             ($($field:ident)*) => { Self { $($field: self.$field.or(base.$field)),* } };
         }
-        merge!(query rows depends_on ttl freshness preset version_column version_query visible_column guard
+        merge!(query rows row_format depends_on ttl freshness preset version_column version_query visible_column guard
             shared negative_ttl jitter max_memory load_timeout refresh_ahead stale_if_error soft_timeout
             on_error schema_version hash_keys warm tolerance downstream)
     }
@@ -144,6 +146,18 @@ impl FromStr for Freshness {
                 Err(format!("{text:?} is no freshness: write \"strict\", \"ttl\" or a duration like \"2s\""))
             }
         }
+    }
+}
+
+words! {
+    /// How each row of a query is written.
+    #[derive(Default)]
+    RowFormat {
+        /// With the columns' names, which must differ.
+        #[default]
+        Object = "object",
+        /// The columns in order, so that two may have one name.
+        Array = "array",
     }
 }
 

@@ -133,6 +133,7 @@ impl Policy {
         let has_query = config.query.is_some();
         let query_only = [
             ("rows", config.rows.is_some()),
+            ("row_format", config.row_format.is_some()),
             ("visible_column", config.visible_column.is_some()),
             ("version_query", config.version_query.is_some()),
         ];
@@ -230,6 +231,7 @@ impl Policy {
         serde_json::json!([
             config.query,
             config.rows.unwrap_or_default(),
+            config.row_format.unwrap_or_default(),
             config.visible_column,
             config.depends_on,
             config.version_column,
@@ -295,6 +297,7 @@ impl Policy {
             cache: self.name.clone(),
             sql: self.config.query.clone()?,
             rows: self.config.rows.unwrap_or_default(),
+            row_format: self.config.row_format.unwrap_or_default(),
             version_column: self.config.version_column.clone(),
             visible_column: self.config.visible_column.clone(),
             version_query: self.config.version_query.clone(),

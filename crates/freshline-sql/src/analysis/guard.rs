@@ -5,11 +5,9 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     Expr, GroupByExpr, JoinOperator, Query, Select, TableFactor, TableWithJoins, Visit, Visitor,
-    visit_expressions,
 };
 
-use super::expression::function_name;
-use super::scope::parameter;
+use super::ast::{arguments, function_name, has, has_parameter, has_subquery, parameter};
 use crate::statement::is_among;
 
 /// The aggregates that are syntax, and so in no catalog.
@@ -23,11 +21,7 @@ pub(super) fn answers_anyone(
     aggregates: &BTreeSet<String>,
 ) -> Option<&'static str> {
     let is_grouped = matches!(&select.group_by, GroupByExpr::Expressions(by, _) if !by.is_empty());
-    let is_aggregate = |expr: &Expr| {
-        let Expr::Function(function) = expr else { return false };
-        let name = function_name(function);
-        function.over.is_none() && (aggregates.contains(&name) || is_among(AGGREGATES, &name))
-    };
+    let is_aggregate = |expr: &Expr| is_aggregate(expr, aggregates);
     let aggregates = has(&select.projection, is_aggregate)
         || has(&select.distinct, is_aggregate)
         || has(&select.named_window, is_aggregate)
@@ -39,7 +33,7 @@ pub(super) fn answers_anyone(
     let asks = |expr: &Expr| parameter(expr).is_some() || matches!(expr, Expr::Exists { .. });
     if has(&select.projection, asks) {
         Some("EXISTS or a parameter among its columns")
-    } else if has_ctes && select.projection.visit(&mut Subqueries).is_break() {
+    } else if has_ctes && has_subquery(&select.projection) {
         Some("a subquery among its columns")
     } else if has(&select.group_by, is_total) || (!is_grouped && (select.having.is_some() || aggregates)) {
         Some("an aggregate")
@@ -52,27 +46,13 @@ pub(super) fn answers_anyone(
     }
 }
 
-pub(super) fn has_parameter(node: &impl Visit) -> bool {
-    has(node, |expr| parameter(expr).is_some())
-}
-
-fn has(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
-    visit_expressions(
-        node,
-        |expr| if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
-    )
-    .is_break()
-}
-
-/// Stops at the first subquery.
-struct Subqueries;
-
-impl Visitor for Subqueries {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-        ControlFlow::Break(())
-    }
+/// Whether `expr` is a call of one of these aggregates, and not of the window function of the same name.
+pub(super) fn is_aggregate(expr: &Expr, aggregates: &BTreeSet<String>) -> bool {
+    let Expr::Function(function) = expr else { return false };
+    let name = function_name(function);
+    // With several arguments, SQLite's `min` and `max` are ordinary functions.
+    let is_scalar = is_among("min max", &name) && arguments(function).count() > 1;
+    function.over.is_none() && !is_scalar && (aggregates.contains(&name) || is_among(AGGREGATES, &name))
 }
 
 /// Stops at the first outer join.

@@ -1,203 +1,184 @@
-//! Matches names with the tables in reach.
-//!
-//! The two uses err in opposite directions. A name counts as a read of every column that it could mean, in
-//! any enclosing SELECT. It counts as a term only if there is exactly one, in this SELECT.
+//! Matches names with the columns in reach.
 
-use freshline_core::Error;
-use sqlparser::ast::{DataType, Expr, Ident, ObjectName, Value};
+use std::ops::Range;
 
-use super::Term;
-use super::walk::{UnknownName, Walker};
-use crate::catalog::{Column, Relation};
-use crate::description::{ColumnSet, Parameter};
-use crate::name::{Dialect, suggest};
-use crate::spelling::Spelling;
-use crate::statement::parameter_index;
+use sqlparser::ast::Ident;
 
-/// One SELECT's FROM.
-#[derive(Default)]
-pub(super) struct Scope<'a> {
-    pub(super) sources: Vec<Source<'a>>,
-    /// The columns that USING has merged: a bare name means neither side's.
-    merged: Vec<String>,
+use super::reading::{Origin, OutermostColumn, Unreadable};
+use crate::{Dialect, quote};
+
+/// The columns that a table, a derived table or a function gives.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Columns<'a> {
+    pub(super) named: Vec<NamedColumn<'a>>,
+    /// There may be further columns, whose names are not known.
+    pub(super) is_open: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct NamedColumn<'a> {
+    /// `None` is a result column that the database names by itself.
+    pub(super) name: Option<String>,
+    pub(super) origin: Origin<'a>,
 }
 
 /// One item of a FROM.
-#[derive(Default)]
-pub(super) struct Source<'a> {
+#[derive(Debug, Default)]
+pub(super) struct Item<'a> {
     pub(super) name: String,
-    /// A table or a view.
-    pub(super) relation: Option<&'a Relation>,
-    /// For a table, its place among the mentions.
+    pub(super) columns: Columns<'a>,
+    /// The mention, if it is a table.
     pub(super) mention: Option<usize>,
-    /// Its columns may go by other names here.
-    pub(super) blurred: bool,
+    /// The columns that USING has merged into another item's, so that a bare name does not mean them.
+    pub(super) merged: Vec<String>,
+    /// An outer join so far can give NULL in place of its row.
+    pub(super) is_nullable: bool,
 }
 
-impl<'a> Source<'a> {
-    fn column(&self, dialect: Dialect, name: &str) -> Option<&'a Column> {
-        self.relation?.columns.iter().find(|column| dialect.same(&column.name, name))
+/// One SELECT's FROM.
+#[derive(Debug, Default)]
+pub(super) struct Scope<'a> {
+    /// Tells it from every other SELECT of the query.
+    pub(super) id: usize,
+    pub(super) items: Vec<Item<'a>>,
+    /// Its result columns, once they have been read. ORDER BY can name them, and on SQLite any later clause.
+    pub(super) results: Vec<NamedColumn<'a>>,
+    /// Its items are out of reach, because a derived table in its FROM that is not LATERAL is being read.
+    pub(super) is_hidden: bool,
+    /// An ON is being read that may also name later items and result columns, as SQLite allows.
+    pub(super) is_partial: bool,
+    /// It has GROUP BY or HAVING, or an aggregate of its rows.
+    pub(super) is_aggregated: bool,
+    /// A window function or a set-returning function is among its columns or its order.
+    pub(super) has_window: bool,
+    pub(super) has_set_function: bool,
+}
+
+/// What a name means.
+#[derive(Debug, Clone)]
+pub(super) struct Reference<'a> {
+    pub(super) origin: Origin<'a>,
+    /// The [id](Scope::id) of the SELECT whose FROM has it.
+    pub(super) scope: usize,
+    pub(super) item: usize,
+    /// How that SELECT can name it.
+    pub(super) sql: String,
+}
+
+/// Some items of one SELECT's FROM.
+#[derive(Debug, Clone)]
+pub(super) struct Items {
+    pub(super) scope: usize,
+    pub(super) range: Range<usize>,
+}
+
+impl Items {
+    pub(super) fn has(&self, reference: &Reference<'_>) -> bool {
+        reference.scope == self.scope && self.range.contains(&reference.item)
     }
 }
 
-impl<'a> Walker<'a> {
-    /// Notes `column = $n`, if that is what the two sides are.
-    pub(super) fn term(&mut self, column: &Expr, value: &Expr) {
-        let (column, cast) = match unwrapped(column) {
-            Expr::Cast { expr, data_type, .. } if self.catalog.dialect == Dialect::Postgres => {
-                (&**expr, Some(data_type))
-            }
-            column => (column, None),
+impl Reference<'_> {
+    pub(super) fn as_outermost(&self) -> Option<OutermostColumn> {
+        (self.scope == 0 && !self.sql.is_empty())
+            .then(|| OutermostColumn { item: self.item, sql: self.sql.clone() })
+    }
+}
+
+/// Everything that a name could mean.
+#[derive(Default)]
+pub(super) struct Meanings<'a> {
+    pub(super) candidates: Vec<Reference<'a>>,
+    /// The result columns of that name, which the database prefers in ORDER BY.
+    pub(super) results: Vec<Origin<'a>>,
+    /// The candidate, if the name can be nothing else in a WHERE or an ON.
+    pub(super) certain: Option<Reference<'a>>,
+    /// Nothing in reach has the name, or could have it.
+    pub(super) is_unknown: bool,
+}
+
+impl<'a> Scope<'a> {
+    /// The columns of this name in some items. A bare name does not mean a column that USING has merged away.
+    pub(super) fn find(
+        &self,
+        dialect: Dialect,
+        items: Range<usize>,
+        table: Option<&str>,
+        name: &str,
+    ) -> Vec<Reference<'a>> {
+        let is_meant = |item: &Item<'a>| match table {
+            Some(table) => dialect.same(&item.name, table),
+            None => !item.merged.iter().any(|merged| dialect.same(merged, name)),
         };
-        let (Some(part), Some((source, column))) = (parameter(value), self.only_column(column)) else {
-            return;
+        let mut found = Vec::new();
+        for index in items.filter(|index| is_meant(&self.items[*index])) {
+            let columns = self.items[index].columns.named.iter();
+            let columns = columns.filter(|it| it.name.as_ref().is_some_and(|it| dialect.same(it, name)));
+            found.extend(columns.map(|column| self.reference(index, column)));
+        }
+        found
+    }
+
+    pub(super) fn reference(&self, item: usize, column: &NamedColumn<'a>) -> Reference<'a> {
+        let table = &self.items[item].name;
+        let is_unique = self.items.iter().filter(|it| it.name.eq_ignore_ascii_case(table)).count() == 1;
+        let is_only = |name: &&String| {
+            let names = self.items[item].columns.named.iter().filter_map(|it| it.name.as_ref());
+            names.filter(|other| other.eq_ignore_ascii_case(name)).count() == 1
         };
-        if let Some(index) = source.mention.filter(|_| cast.is_none_or(|cast| keeps_value(cast, column))) {
-            self.found.mentions[index].terms.push(Term { column, part });
-        }
-        self.infer(value, &column.type_name, column.spelling);
+        let name = column.name.as_ref().filter(|_| is_unique && !table.is_empty()).filter(is_only);
+        let sql = name.map(|name| format!("{}.{}", quote(table), quote(name))).unwrap_or_default();
+        Reference { origin: column.origin, scope: self.id, item, sql }
     }
 
-    /// The one column of this SELECT's own FROM that `expr` is.
-    pub(super) fn only_column(&self, expr: &Expr) -> Option<(&Source<'a>, &'a Column)> {
-        let (dialect, scope) = (self.catalog.dialect, self.scopes.last()?);
-        let parts: Vec<_> = identifiers(expr)?.iter().map(|ident| self.fold(ident)).collect();
-        let (name, qualifier) = parts.split_last()?;
-        let is_meant = |source: &&Source<'a>| match qualifier {
-            [] => !scope.merged.iter().any(|merged| dialect.same(merged, name)),
-            [table] => dialect.same(&source.name, table),
-            [.., schema, table] => {
-                dialect.same(&source.name, table)
-                    && source.relation.is_some_and(|relation| dialect.same(&relation.schema, schema))
-            }
+    /// The whole row of an item, and each of its columns.
+    pub(super) fn row(&self, item: usize) -> Vec<Reference<'a>> {
+        let row =
+            NamedColumn { name: None, origin: self.items[item].mention.map_or(Origin::Unknown, Origin::Row) };
+        self.items[item]
+            .columns
+            .named
+            .iter()
+            .chain([&row])
+            .map(|column| self.reference(item, column))
+            .collect()
+    }
+}
+
+/// Looks a name up, from the innermost SELECT outward.
+pub(super) fn resolve<'a>(
+    scopes: &[Scope<'a>],
+    dialect: Dialect,
+    parts: &[Ident],
+) -> Result<Meanings<'a>, Unreadable> {
+    let mut parts = parts.iter().rev().map(|part| dialect.fold(part));
+    let (name, table) = (parts.next().unwrap_or_default(), parts.next());
+    let mut meanings = Meanings::default();
+    for scope in scopes.iter().rev().filter(|scope| !scope.is_hidden) {
+        let is_first_meaning = meanings.candidates.is_empty() && meanings.results.is_empty();
+        let has_name = |it: &&NamedColumn<'a>| {
+            table.is_none() && it.name.as_ref().is_some_and(|it| dialect.same(it, &name))
         };
-        let sources = scope.sources.iter().filter(is_meant);
-        let mut found = sources.filter_map(|source| Some((source, source.column(dialect, name)?)));
-        found.next().filter(|(source, _)| !source.blurred && found.next().is_none())
-    }
-
-    /// Gives a parameter this type, unless it has one.
-    pub(super) fn infer(&mut self, expr: &Expr, type_name: &str, spelling: Spelling) {
-        if let Some(part) = parameter(expr) {
-            let type_name = if type_name.is_empty() { "any" } else { type_name };
-            self.found.inferred.entry(part).or_insert(Parameter { type_name: type_name.into(), spelling });
+        meanings.results.extend(scope.results.iter().filter(has_name).map(|it| it.origin));
+        let found = scope.find(dialect, 0..scope.items.len(), table.as_deref(), &name);
+        if let [first, others @ ..] = &found[..] {
+            meanings.certain = (is_first_meaning && others.is_empty()).then(|| first.clone());
+            meanings.candidates.extend(found);
+            return Ok(meanings);
+        }
+        for (index, item) in scope.items.iter().enumerate() {
+            // The name may be the item's whole row, or one of its columns whose names we do not know.
+            let has_unknown = item.columns.is_open || item.columns.named.iter().any(|it| it.name.is_none());
+            let may_be_meant = match &table {
+                Some(table) => has_unknown && dialect.same(&item.name, table),
+                None => has_unknown || dialect.same(&item.name, &name),
+            };
+            meanings.candidates.extend(scope.row(index).into_iter().filter(|_| may_be_meant));
+        }
+        if scope.is_partial && (table.is_none() || meanings.candidates.is_empty()) {
+            return Err(Unreadable);
         }
     }
-
-    /// Notes a read of `name`, or of `table.name`.
-    pub(super) fn read_column(&mut self, table: Option<&str>, name: &str) {
-        let dialect = self.catalog.dialect;
-        let in_reach = || {
-            let sources = self.scopes.iter().flat_map(|scope| &scope.sources);
-            sources.filter(|source| table.is_none_or(|table| dialect.same(&source.name, table)))
-        };
-        let mut known = self.aliases.contains(name);
-        for source in in_reach() {
-            let column = source.column(dialect, name);
-            // On PostgreSQL a table's name is its whole row, and `table.f` calls f with it.
-            let is_row = dialect == Dialect::Postgres
-                && if table.is_some() { column.is_none() } else { source.name == name };
-            known |= column.is_some() || (is_row && table.is_none());
-            let Some(index) = source.mention else { continue };
-            let read = &mut self.found.mentions[index].columns;
-            match column {
-                _ if is_row => *read = ColumnSet::All,
-                Some(column) => read.insert(&column.name),
-                // The name may be another one for the rowid, which is the primary key.
-                None => source
-                    .relation
-                    .iter()
-                    .flat_map(|it| &it.primary_key)
-                    .filter(|_| is_rowid(name))
-                    .for_each(|key| read.insert(key)),
-            }
-        }
-        if !known && self.found.unknown.is_none() {
-            let columns = in_reach().filter_map(|source| source.relation).flat_map(|it| &it.columns);
-            let hint = suggest(name, columns.map(|column| dialect.spell(&column.name)), "correct the name");
-            let error = Error::Config(format!("there is no column {name}{hint}"));
-            self.found.unknown = Some(UnknownName { name: name.to_owned(), error });
-        }
-    }
-
-    /// Notes `table.*`.
-    pub(super) fn read_row(&mut self, table: &ObjectName) {
-        let (dialect, table) = (self.catalog.dialect, self.parts(table).pop().unwrap_or_default());
-        let sources = self.scopes.iter().flat_map(|scope| &scope.sources);
-        for index in sources.filter(|it| dialect.same(&it.name, &table)).filter_map(|it| it.mention) {
-            self.found.mentions[index].columns = ColumnSet::All;
-        }
-    }
-
-    /// Notes `*`.
-    pub(super) fn read_from_list(&mut self) {
-        for index in self.scopes.last().iter().flat_map(|it| &it.sources).filter_map(|it| it.mention) {
-            self.found.mentions[index].columns = ColumnSet::All;
-        }
-    }
-
-    /// Counts every column as read in the mentions from `first` on.
-    pub(super) fn read_all_since(&mut self, first: usize) {
-        self.found.mentions[first..].iter_mut().for_each(|mention| mention.columns = ColumnSet::All);
-    }
-
-    /// Notes `USING (name)`.
-    pub(super) fn merge_column(&mut self, name: &str) {
-        self.scopes.last_mut().into_iter().for_each(|scope| scope.merged.push(name.to_owned()));
-        self.read_column(None, name);
-    }
-
-    /// Gives up on telling apart the columns of this FROM's items, from `first` on.
-    pub(super) fn blur_from_list(&mut self, first: usize) {
-        for source in self.scopes.last_mut().into_iter().flat_map(|scope| &mut scope.sources[first..]) {
-            source.blurred = true;
-            if let Some(index) = source.mention {
-                self.found.mentions[index].columns = ColumnSet::All;
-            }
-        }
-    }
-}
-
-/// The parts of a column's name, if that is all that `expr` is.
-pub(super) fn identifiers(expr: &Expr) -> Option<&[Ident]> {
-    match unwrapped(expr) {
-        Expr::Identifier(ident) => Some(std::slice::from_ref(ident)),
-        Expr::CompoundIdentifier(idents) => Some(idents),
-        _ => None,
-    }
-}
-
-/// The index of the key's part, if `expr` is a bare `$n`.
-pub(super) fn parameter(expr: &Expr) -> Option<usize> {
-    let Expr::Value(value) = unwrapped(expr) else { return None };
-    if let Value::Placeholder(name) = &value.value { parameter_index(name) } else { None }
-}
-
-fn unwrapped(mut expr: &Expr) -> &Expr {
-    while let Expr::Nested(inner) = expr {
-        expr = inner;
-    }
-    expr
-}
-
-fn is_rowid(name: &str) -> bool {
-    crate::statement::is_among("rowid oid _rowid_", name)
-}
-
-/// Whether a cast leaves every value of `column` as it is. PostgreSQL writes such a cast where it compares
-/// a `varchar` as `text`, or a domain as its base type.
-fn keeps_value(cast: &DataType, column: &Column) -> bool {
-    use crate::spelling::Collation::{Exact, Trimmed};
-    matches!(
-        (cast.to_string().to_lowercase().trim_matches('"'), column.spelling),
-        ("text", Spelling::Text(Exact))
-            | ("bpchar", Spelling::Text(Trimmed))
-            | ("smallint", Spelling::Integer(16))
-            | ("integer", Spelling::Integer(16 | 32))
-            | ("bigint", Spelling::Integer(_))
-            | ("uuid", Spelling::Uuid)
-            | ("boolean", Spelling::Boolean)
-            | ("date", Spelling::Date)
-            | ("bytea", Spelling::Bytes)
-    )
+    meanings.is_unknown = meanings.candidates.is_empty() && meanings.results.is_empty();
+    Ok(meanings)
 }

@@ -7,12 +7,16 @@
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{BinaryOperator, Expr, Ident, ObjectName, Query, Value, VisitMut, VisitorMut};
+use sqlparser::ast::{
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
+    Query, Statement, Value, VisitMut, VisitorMut,
+};
 use sqlparser::keywords::Keyword;
-use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::Dialect;
+use crate::description::UniqueIndex;
 use crate::statement::is_among;
 
 /// The words and operators of a query that is parsed. A chain of operators is as deep as it is long, so this
@@ -23,19 +27,68 @@ const NESTING: usize = 100;
 /// The stack for that much nesting. The parser grows its own, but too late in a build that is not optimised.
 const STACK: usize = 32 << 20;
 
-/// The parser's reading of `sql`, unless it is too large or the parser fails.
+/// The parser's reading of a query, unless it is too large or the parser fails.
 pub(super) fn parse(dialect: Dialect, sql: &str) -> Option<Box<Query>> {
-    let mut tokens = Tokenizer::new(dialect.grammar(), sql).tokenize().ok()?;
-    let is_data = |token: &&Token| {
+    parse_with(dialect, sql, Parser::parse_query)
+}
+
+/// The same for an expression.
+pub(super) fn parse_expression(dialect: Dialect, sql: &str) -> Option<Expr> {
+    parse_with(dialect, sql, Parser::parse_expr)
+}
+
+/// The keys and the predicate in SQLite's CREATE UNIQUE INDEX.
+pub(crate) fn unique_index(sql: &str) -> Option<UniqueIndex> {
+    let Statement::CreateIndex(index) = parse_with(Dialect::Sqlite, sql, Parser::parse_statement)? else {
+        return None;
+    };
+    let keys = index.columns.iter().map(|key| key.column.expr.to_string()).collect();
+    // The parser may group the terms of a predicate wrongly, so one with an OR is not relied on.
+    let predicate = index.predicate.map(|it| it.to_string());
+    let has_or = predicate.as_ref().is_some_and(|it| it.to_ascii_uppercase().contains(" OR "));
+    (!has_or).then_some(UniqueIndex { keys, predicate })
+}
+
+/// The function and the column of a SQLite index's member that is written like `lower(email)`. Only functions are
+/// known that a trigger may call anywhere, and whose result depends on neither affinity nor collation.
+pub(crate) fn call_in_index(sql: &str, place: usize) -> Option<(&'static str, String)> {
+    let Statement::CreateIndex(index) = parse_with(Dialect::Sqlite, sql, Parser::parse_statement)? else {
+        return None;
+    };
+    let mut member = &index.columns.get(place)?.column.expr;
+    while let Expr::Nested(inner) | Expr::Collate { expr: inner, .. } = member {
+        member = inner;
+    }
+    let (name, argument) = match member {
+        Expr::Trim { expr, trim_where: None, trim_what: None, trim_characters: None } => {
+            ("trim".into(), &**expr)
+        }
+        Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) => match &list.args[..] {
+            [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))] => (name.to_string(), argument),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let function = ["lower", "upper", "trim"].into_iter().find(|known| name.eq_ignore_ascii_case(known))?;
+    if let Expr::Identifier(column) = argument { Some((function, column.value.clone())) } else { None }
+}
+
+fn parse_with<T>(
+    dialect: Dialect,
+    sql: &str,
+    rule: fn(&mut Parser<'static>) -> Result<T, ParserError>,
+) -> Option<T> {
+    let mut tokens = Tokenizer::new(dialect.grammar(), sql).tokenize_with_location().ok()?;
+    let is_data = |it: &&TokenWithSpan| {
         matches!(
-            token,
+            it.token,
             Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_)
         )
     };
     if tokens.len() - tokens.iter().filter(is_data).count() > OPERATORS {
         return None;
     }
-    for token in &mut tokens {
+    for TokenWithSpan { token, .. } in &mut tokens {
         if let Token::Word(word) = token
             && word.keyword != Keyword::NoKeyword
             && dialect == Dialect::Sqlite
@@ -44,9 +97,10 @@ pub(super) fn parse(dialect: Dialect, sql: &str) -> Option<Box<Query>> {
             word.keyword = Keyword::NoKeyword;
         }
     }
-    let mut parser = Parser::new(dialect.grammar()).with_recursion_limit(NESTING).with_tokens(tokens);
-    let query = stacker::maybe_grow(STACK, STACK, || parser.parse_query());
-    query.ok().filter(|_| parser.peek_token_ref().token == Token::EOF)
+    let mut parser =
+        Parser::new(dialect.grammar()).with_recursion_limit(NESTING).with_tokens_with_locations(tokens);
+    let parsed = stacker::maybe_grow(STACK, STACK, || rule(&mut parser));
+    parsed.ok().filter(|_| parser.peek_token_ref().token == Token::EOF)
 }
 
 /// Writes the parser's reading of `sql` with each name in quotes and each AND term in parentheses.

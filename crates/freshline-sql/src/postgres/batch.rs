@@ -22,8 +22,17 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 pub(super) struct Step<'a> {
     pub(super) sql: String,
     pub(super) parameters: usize,
-    /// If this is set, the rows are JSON, and are written into this plan's answer as they arrive.
-    pub(super) answers: Option<&'a Plan>,
+    pub(super) gives: Gives<'a>,
+}
+
+/// What the rows of a step are.
+#[derive(Clone, Copy)]
+pub(super) enum Gives<'a> {
+    Rows,
+    /// JSON, which is written into this plan's answer as it arrives.
+    Answer(&'a Plan),
+    /// The same, with the plan's keys.
+    AnswerAndKeys(&'a Plan),
 }
 
 /// What one step gave for one key.
@@ -151,8 +160,12 @@ impl<'a> Batch<'a> {
                     client.query_typed_raw(&step.sql, untyped).await?
                 }
             };
-            let Some(plan) = step.answers else { return rows.try_collect().await.map(Output::Rows) };
-            let (mut rows, mut answer) = (std::pin::pin!(rows), Ok(RowWriter::new(plan, size)));
+            let (plan, writer) = match step.gives {
+                Gives::Rows => return rows.try_collect().await.map(Output::Rows),
+                Gives::Answer(plan) => (plan, RowWriter::new(plan, size)),
+                Gives::AnswerAndKeys(plan) => (plan, RowWriter::learning(plan, size)),
+            };
+            let (mut rows, mut answer) = (std::pin::pin!(rows), Ok(writer));
             // After a fault the remaining rows are still read, so that the connection can be used again.
             while let Some(row) = rows.try_next().await? {
                 if let Ok(Err(fault)) = answer.as_mut().map(|writer| values::write_row(&row, plan, writer)) {

@@ -200,6 +200,7 @@ impl SystemRelation {
             },
             number: trigger::column_number(watch, &column.name),
             is_virtual: column.is_virtual,
+            is_enum: system.types.is_enum(column.r#type),
         };
         let reference = |it: &Reference| ForeignKey {
             columns: it.columns.clone(),

@@ -7,6 +7,8 @@ use freshline_core::backend::{Change, Columns, Invalidation, Position};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Dialect;
+use crate::schema::Schema;
 use crate::spelling::TAG_CHARS;
 
 /// A transaction id, which JSON carries as text.
@@ -88,13 +90,30 @@ impl Logged {
         }
     }
 
-    pub(super) fn add_changes(&self, changes: &mut Vec<Change>) {
+    pub(super) fn add_changes(&self, schema: &Schema, changes: &mut Vec<Change>) {
         let commits = self.xid.0..=self.last_xid.unwrap_or(self.xid).0;
         let at = SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(self.micros));
         let columns = Columns::from_bits(self.columns);
         self.tags(|tag, version| {
             changes.push(Change { tag, columns, version, commits: commits.clone(), at })
         });
+        let (Some(names), Some(installed)) = (&self.names, schema.installed.get(&self.table)) else { return };
+        // An invalidation by hand names one column, and entries with joint tags also watch for those.
+        for values in self.old.iter().chain(&self.new).filter(|_| !columns.meets(Columns::INVALIDATED)) {
+            let value = |name: &str| {
+                let text =
+                    values.get(names.iter().position(|it| it == name)?)?.as_deref().unwrap_or_default();
+                Some(text.chars().take(TAG_CHARS).collect())
+            };
+            let tags = installed.watch.joint_tags(&self.table, Dialect::Postgres, value).into_iter();
+            changes.extend(tags.map(|tag| Change {
+                tag,
+                columns,
+                version: None,
+                commits: commits.clone(),
+                at,
+            }));
+        }
     }
 }
 

@@ -90,7 +90,7 @@ impl Postgres {
         // A new guard has yet to be checked by a poll of its own.
         *self.last_poll.lock() = Some(LastPoll { guard: asked, member, poll: poll.clone() });
         poll.floor = news.floor.map(|floor| floor.in_epoch(news.epoch));
-        news.changes.iter().for_each(|logged| logged.add_changes(&mut poll.changes));
+        news.changes.iter().for_each(|logged| logged.add_changes(&guard.state.schema, &mut poll.changes));
         Ok(Some(poll))
     }
 

@@ -4,17 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Bound, Query, QuerySpec, Row, Source};
+use freshline_core::backend::{Bound, Loaded, Query, QuerySpec, Source};
 use freshline_core::{Error, Members, Part, Parts, Result, Rows, Tag, Template, Version, limits};
 use serde_json::Value;
 use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::batch::{Batch, Output, Ran, Step};
+use super::batch::{Batch, Gives, Output, Ran, Step};
 use super::pool::Pool;
 use super::{Postgres, errors, string, unsteady};
+use crate::Dialect;
 use crate::description::{Parameter, refused};
+use crate::key_query::{KEY_ROWS, KeyQuery};
 use crate::plan::{Plan, Probe, probed_version};
 use crate::planned::Planned;
 use crate::rows::BatchSize;
@@ -89,7 +91,7 @@ struct Prepared {
 
 /// A statement that reads no row, and fails if the role may not run `sql`.
 fn privilege_check(sql: &str, parameters: usize) -> Step<'static> {
-    Step { sql: format!("SELECT FROM (\n{sql}\n) found LIMIT 0"), parameters, answers: None }
+    Step { sql: format!("SELECT FROM (\n{sql}\n) found LIMIT 0"), parameters, gives: Gives::Rows }
 }
 
 /// A statement that gives each row of `sql` as JSON, or NULL for one that is too large to be an answer.
@@ -106,12 +108,36 @@ fn as_json<'a>(plan: &'a Plan, sql: &str, parameters: &[Parameter], rows: Rows) 
          -- {revision} {code}",
         limits::VALUE_BYTES
     );
-    Step { sql, parameters: parameters.len(), answers: Some(plan) }
+    Step { sql, parameters: parameters.len(), gives: Gives::Answer(plan) }
+}
+
+/// The query as JSON with its added columns, and then one row with the sets of keys that are selected.
+fn with_keys(plan: &Plan) -> Step<'_> {
+    let (sql, gives) =
+        (plan.keys.with_added_columns(Dialect::Postgres, &plan.sql), Gives::AnswerAndKeys(plan));
+    let sets: Vec<_> =
+        plan.keys.selected().map(|set| format!("ARRAY(SELECT key FROM {})", KeyQuery::name(set))).collect();
+    if sets.is_empty() {
+        return Step { gives, ..as_json(plan, &sql, &plan.parameters, plan.rows) };
+    }
+    let rows = as_json(plan, "TABLE returned", &plan.parameters, plan.rows);
+    let definitions =
+        plan.keys.definitions(|_, column| format!("SELECT {column} FROM returned LIMIT {}", KEY_ROWS + 1));
+    let limit = if plan.rows == Rows::One { "LIMIT 2" } else { "" };
+    // The query comes first, so that it gives the parameters their types.
+    let sql = format!(
+        "WITH returned AS (SELECT * FROM (\n{sql}\n) found {limit}), {}\n{}\n\
+         UNION ALL SELECT pg_catalog.json_build_array({})::pg_catalog.text",
+        definitions.join(", "),
+        rows.sql,
+        sets.join(", ")
+    );
+    Step { sql, gives, ..rows }
 }
 
 fn probe_step<'a>(plan: &'a Plan, probe: &Probe) -> Step<'a> {
     Step {
-        answers: (!probe.separate).then_some(plan),
+        gives: if probe.separate { Gives::Rows } else { Gives::Answer(plan) },
         ..as_json(plan, &probe.sql, &probe.parameters, Rows::One)
     }
 }
@@ -119,12 +145,7 @@ fn probe_step<'a>(plan: &'a Plan, probe: &Probe) -> Step<'a> {
 /// The version in what a probe gave for one key.
 fn version(probed: Output<'_>) -> Option<Version> {
     let rows = match probed {
-        Output::Written(answer) => {
-            let (Row::Found(_, version) | Row::Hidden(version)) = answer.ok()?.finish(None) else {
-                return None;
-            };
-            return version;
-        }
+        Output::Written(answer) => return answer.ok()?.version(),
         Output::Rows(rows) => rows,
     };
     // Its type is not known here, and two decimals that round to one float must not pass as equal.
@@ -138,7 +159,7 @@ fn version(probed: Output<'_>) -> Option<Version> {
 }
 
 /// One key's answer, from its query alone or from its query between two probes.
-fn answer(outputs: Vec<Output<'_>>) -> Result<Row> {
+fn answer(key: &Parts, outputs: Vec<Output<'_>>) -> Result<Loaded> {
     let (mut written, mut versions) = (None, Vec::new());
     for output in outputs {
         match output {
@@ -152,11 +173,11 @@ fn answer(outputs: Vec<Output<'_>>) -> Result<Row> {
     } else {
         None
     };
-    Ok(written.ok_or_else(unsteady)?.finish(probed))
+    Ok(written.ok_or_else(unsteady)?.finish(key, probed))
 }
 
 /// What a batch gave, once the faults of the statement itself have been sorted out.
-struct Loaded<T> {
+struct Answers<T> {
     opened: Vec<tokio_postgres::Row>,
     /// One for each key.
     answers: Vec<Result<T>>,
@@ -170,8 +191,8 @@ impl Prepared {
         opening: Option<&Step<'_>>,
         steps: &[Step<'_>],
         keys: &[Parts],
-        read: fn(Vec<Output<'_>>) -> Result<T>,
-    ) -> Result<Loaded<T>> {
+        read: fn(&Parts, Vec<Output<'_>>) -> Result<T>,
+    ) -> Result<Answers<T>> {
         // An error in data belongs to its key. Any other is the statement's or the server's.
         let is_shared =
             |error: &tokio_postgres::Error| !matches!(errors::class(error), "21" | "22" | "23" | "P0");
@@ -180,25 +201,23 @@ impl Prepared {
             let (connection, size) = (pool.take().await?, BatchSize::default());
             let ran = Batch { opening, steps, keys, size: &size, is_prepared }.run(&connection).await;
             let loaded = ran.and_then(|Ran { opened, outputs }| {
-                let answers = outputs.into_iter().map(|outputs| match outputs {
+                let answers = keys.iter().zip(outputs).map(|(key, outputs)| match outputs {
                     Err(error) if is_shared(&error) => Err(error),
-                    own => Ok(own.map_err(|error| key_error(&error)).and_then(read)),
+                    own => Ok(own.map_err(|error| key_error(&error)).and_then(|outputs| read(key, outputs))),
                 });
-                Ok(Loaded { opened, answers: answers.collect::<Result<_, _>>()? })
+                Ok(Answers { opened, answers: answers.collect::<Result<_, _>>()? })
             });
             match connection.end(loaded) {
                 Ok(loaded) => return Ok(loaded),
                 Err(error) if errors::is_passing(&error) => return Err(errors::unavailable(&error)),
                 // A prepared statement keeps its parameters' types, even if a migration has replaced them.
                 Err(_) if is_prepared => is_prepared = false,
-                Err(error) => {
-                    self.replan().await;
-                    return Err(refused(&errors::describe(&error)));
-                }
+                Err(error) => return Err(refused(&errors::describe(&error))),
             }
         }
     }
 
+    /// Looks at the schema again after the database has refused a statement.
     async fn replan(&self) {
         let database = &*self.database;
         {
@@ -219,13 +238,41 @@ impl Prepared {
         pool: &Arc<Pool>,
         opening: Option<&Step<'_>>,
         keys: &[Parts],
-    ) -> Result<Loaded<Row>> {
+    ) -> Result<Answers<Loaded>> {
         let plan = self.planned.plan()?;
-        let query = [as_json(&plan, &plan.sql, &plan.parameters, plan.rows)];
+        if plan.learns() {
+            match self.run(pool, opening, &[with_keys(&plan)], keys, answer).await {
+                // Fetching keys never fails a read, so any error is looked into without them.
+                Ok(found) if found.answers.iter().any(|it| matches!(it, Err(Error::Load(_)))) => {}
+                Err(Error::Config(_)) => {
+                    return self
+                        .load_rows(&plan, pool, opening, keys)
+                        .await
+                        .inspect(|_| plan.stop_learning());
+                }
+                done => return done,
+            }
+        }
+        self.load_rows(&plan, pool, opening, keys).await
+    }
+
+    /// Loads the rows alone.
+    async fn load_rows(
+        &self,
+        plan: &Plan,
+        pool: &Arc<Pool>,
+        opening: Option<&Step<'_>>,
+        keys: &[Parts],
+    ) -> Result<Answers<Loaded>> {
+        let query = [as_json(plan, &plan.sql, &plan.parameters, plan.rows)];
         let probing =
-            || plan.probe.as_ref().filter(|probe| probe.separate).map(|probe| probe_step(&plan, probe));
+            || plan.probe.as_ref().filter(|probe| probe.separate).map(|probe| probe_step(plan, probe));
         let steps: Vec<_> = probing().into_iter().chain(query).chain(probing()).collect();
-        self.run(pool, opening, &steps, keys, answer).await
+        let loaded = self.run(pool, opening, &steps, keys, answer).await;
+        if matches!(loaded, Err(Error::Config(_))) {
+            self.replan().await;
+        }
+        loaded
     }
 }
 
@@ -249,16 +296,16 @@ impl Query for Prepared {
         self.planned.templates()
     }
 
-    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Row>>> {
+    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Loaded>>> {
         Ok(self.load_from(&self.database.loads, None, keys).await?.answers)
     }
 
-    async fn load_replica(&self, keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<Row>>)>> {
+    async fn load_replica(&self, keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<Loaded>>)>> {
         let Some(replica) = &self.database.replica else { return Ok(None) };
         let namespace = string(&self.database.settings.namespace);
         let sql = format!("SELECT stamp FROM freshline.freshline_stamps WHERE namespace = {namespace}");
-        let opening = Step { sql, parameters: 0, answers: None };
-        let Loaded { opened, answers } = self.load_from(replica, Some(&opening), keys).await?;
+        let opening = Step { sql, parameters: 0, gives: Gives::Rows };
+        let Answers { opened, answers } = self.load_from(replica, Some(&opening), keys).await?;
         Ok(opened.first().and_then(|row| row.try_get(0).ok()).map(|stamp| (stamp, answers)))
     }
 
@@ -271,9 +318,12 @@ impl Query for Prepared {
         let Some(probe) = &plan.probe else { return Ok(vec![None; keys.len()]) };
         // A `version_query` need not read the query's tables, so it would not notice that a grant is gone.
         let opening = probe.separate.then(|| privilege_check(&plan.sql, plan.parameters.len()));
-        let read = |outputs: Vec<Output<'_>>| Ok(outputs.into_iter().next().and_then(version));
+        let read = |_: &Parts, outputs: Vec<Output<'_>>| Ok(outputs.into_iter().next().and_then(version));
         let probed =
-            self.run(&self.database.loads, opening.as_ref(), &[probe_step(&plan, probe)], keys, read).await?;
-        Ok(probed.answers.into_iter().map(|version| version.ok().flatten()).collect())
+            self.run(&self.database.loads, opening.as_ref(), &[probe_step(&plan, probe)], keys, read).await;
+        if matches!(probed, Err(Error::Config(_))) {
+            self.replan().await;
+        }
+        Ok(probed?.answers.into_iter().map(|version| version.ok().flatten()).collect())
     }
 }

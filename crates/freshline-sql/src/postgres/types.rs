@@ -25,6 +25,10 @@ impl Types {
         self.0.get(&of.oid()).map_or_else(|| format!("{}.{}", of.schema(), of.name()), |it| it.name.clone())
     }
 
+    pub(super) fn is_enum(&self, oid: u32) -> bool {
+        self.0.get(&oid).is_some_and(|it| it.kind == 'e')
+    }
+
     pub(super) fn spelling(&self, oid: u32) -> Spelling {
         match self.0.get(&oid).map(|it| (it.kind, it.inner)) {
             Some(('d', base)) => self.spelling(base),

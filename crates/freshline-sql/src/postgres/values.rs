@@ -1,6 +1,7 @@
 //! Copies the JSON that the server's `to_json` wrote, with the numbers that a reader would round as strings.
 
 use freshline_core::{Error, Members, Result};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio_postgres::Row;
 
@@ -8,13 +9,22 @@ use crate::plan::Plan;
 use crate::rows::{RowWriter, too_large, write_string};
 use crate::shape::Shape;
 
-/// Adds one row, given as a JSON object, to a key's answer. NULL stands for a row that was too large to send.
+/// Adds one row, given as a JSON object, to a key's answer. NULL stands for a row that was too large to send,
+/// and an array holds the sets of keys that were selected.
 pub(super) fn write_row(row: &Row, plan: &Plan, writer: &mut RowWriter<'_>) -> Result<()> {
     let json = row.try_get::<_, Option<&str>>(0).map_err(Error::load)?.ok_or_else(too_large)?;
+    if json.starts_with('[') {
+        let sets: Vec<Vec<Value>> = serde_json::from_str(json).unwrap_or_default();
+        plan.keys.selected().zip(sets).for_each(|(set, keys)| writer.keys().fill(&plan.keys, set, keys));
+        return Ok(());
+    }
     let Members(fields) = serde_json::from_str(json).map_err(unreadable)?;
     writer.reserve(json.len());
-    for (name, value) in fields {
-        let shape = plan.shapes.get(&*name).unwrap_or(&Shape::Plain);
+    for (index, (name, value)) in fields.into_iter().enumerate() {
+        // A migration that the plan has not seen yet may have moved the columns of a `*`.
+        let is_named = |at: &usize| plan.columns.get(*at).is_some_and(|column| column.name == name);
+        let place = std::iter::once(index).chain(0..plan.columns.len()).find(is_named);
+        let shape = place.and_then(|at| plan.shapes.get(at)).unwrap_or(&Shape::Plain);
         writer.field(&name, |out| write(value.get(), shape, out).map_err(unreadable))?;
     }
     writer.end_row()
@@ -83,7 +93,6 @@ fn survives(number: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::Value;
 
     use super::*;
 

@@ -6,8 +6,9 @@ use freshline_core::backend::Columns;
 use rusqlite::{Connection, Params, Row};
 
 use super::storage::{Storage, Table};
-use super::triggers::{Keys, RENAME_GUARD, ROWID_NAMES, Trigger, UniqueIndex, triggers};
+use super::triggers::{IndexedColumn, Keys, RENAME_GUARD, ROWID_NAMES, Trigger, UniqueIndex, triggers};
 use super::{Outcome, digest, value};
+use crate::analysis::call_in_index;
 use crate::catalog::{Catalog, Column, Kind, Relation};
 use crate::schema::{Installed, Schema};
 use crate::statement::after_keyword;
@@ -148,7 +149,14 @@ fn read_columns(db: &Connection, relation: &mut Relation, strict: bool) -> Outco
         keys.defaulted.extend(is_defaulted.then(|| name.clone()));
         keys.generated.extend((hidden >= 2).then(|| name.clone()));
         keys.collations.push(collation);
-        relation.columns.push(Column { name, type_name, spelling, number, is_virtual: hidden == 2 });
+        relation.columns.push(Column {
+            name,
+            type_name,
+            spelling,
+            number,
+            is_virtual: hidden == 2,
+            is_enum: false,
+        });
     }
     relation.primary_key = primary_key.into_values().collect();
     Ok(keys)
@@ -168,11 +176,24 @@ fn read_keys(
         let sql = objects.index(&relation.name, &name).map_or("", |index| &index.sql);
         let members = "SELECT name, coll FROM pragma_index_xinfo(?1) WHERE key ORDER BY seqno";
         let members: Vec<(Option<String>, String)> = rows(db, members, [&name], |row| row.try_into())?;
-        let stored = |(column, collation): &(Option<String>, String)| {
-            Some((column.clone().filter(|column| !keys.generated.contains(column))?, collation.clone()))
+        let stored = |(place, (column, collation)): (usize, &(Option<String>, String))| {
+            let (name, function) = match column {
+                Some(name) => (name.clone(), None),
+                None => {
+                    let (function, argument) = call_in_index(sql, place)?;
+                    let column =
+                        relation.columns.iter().find(|it| it.name.eq_ignore_ascii_case(&argument))?;
+                    (column.name.clone(), Some(function))
+                }
+            };
+            (!keys.generated.contains(&name)).then(|| IndexedColumn {
+                name,
+                function,
+                collation: collation.clone(),
+            })
         };
         let predicate = is_partial.then(|| after_keyword(sql, "WHERE")).flatten().map(str::to_owned);
-        let columns = members.iter().map(stored).collect::<Option<Vec<_>>>();
+        let columns = members.iter().enumerate().map(stored).collect::<Option<Vec<_>>>();
         let columns = columns.filter(|_| is_partial == predicate.is_some());
         let as_declared = |(column, collation): &(Option<String>, String)| {
             let column = relation.column(column.as_ref()?)?;
@@ -185,7 +206,7 @@ fn read_keys(
         if columns.is_none() {
             relation.warnings.push(format!(
                 "the unique index {name} is on an expression, so each insert, and each update of its columns, \
-                 invalidates the whole table: index a plain column, with COLLATE NOCASE if that is the aim"
+                 invalidates the whole table: index a plain column, or lower(), upper() or trim() of one"
             ));
         }
         key_is_indexed |= is_primary;

@@ -14,9 +14,10 @@ use rusqlite::{Connection, OptionalExtension};
 use super::{Outcome, clock, is_statements_fault};
 use crate::catalog::{Catalog, Kind, Relation};
 use crate::description::{
-    ColumnSet, Description, bad_parameter, changing, not_a_select, refused, unused_parameter,
+    ColumnSet, Description, UniqueIndex, Usage, bad_parameter, changing, not_a_select, refused,
+    unused_parameter,
 };
-use crate::statement::{is_among, parameter_index};
+use crate::statement::{after_keyword, is_among, parameter_index};
 use crate::{Dialect, Field, analysis, quote};
 
 /// The table-valued functions that read nothing but their arguments.
@@ -83,13 +84,22 @@ fn describe_select(
     let mut texts = vec![sql.to_owned()];
     for view in &views {
         let definition = "SELECT sql FROM sqlite_schema WHERE type = 'view' AND name = ?1";
-        texts.extend(db.query_row(definition, [&view.name], |row| row.get(0)).optional()?);
+        texts.push(db.query_row(definition, [&view.name], |row| row.get(0))?);
     }
     for (table, columns) in reads(db, &heard, &compiled, &texts, catalog)? {
-        description.relations.entry(table).or_default().direct = Some(columns);
+        let unique_indexes =
+            catalog.relations.get(&table).map(|it| unique_indexes(db, &it.name)).transpose()?;
+        let usage = Usage {
+            direct: Some(columns),
+            unique_indexes: unique_indexes.unwrap_or_default(),
+            ..Usage::default()
+        };
+        description.relations.insert(table, usage);
     }
-    for view in views {
-        description.relations.entry(Dialect::Sqlite.spell(&view.name)).or_default();
+    for (view, sql) in views.into_iter().zip(texts[1..].to_vec()) {
+        let usage = description.relations.entry(Dialect::Sqlite.spell(&view.name)).or_default();
+        usage.is_view = true;
+        usage.definition = after_keyword(&sql, "AS").and_then(|select| outline(db, select));
         let all = format!("SELECT * FROM {}", quote(&view.name));
         let heard = listen(db, &all)?;
         for (table, columns) in reads(db, &heard, &program(db, &all)?, &texts, catalog)? {
@@ -103,9 +113,25 @@ fn describe_select(
     note_functions(db, heard.functions, &mut description)?;
     description.obstacle =
         description.obstacle.or_else(|| texts.iter().find_map(|text| clock::read_by(text)));
-    let is_same = |restated: &String| program(db, restated).is_ok_and(|other| other == compiled);
-    description.outline = analysis::restate(Dialect::Sqlite, sql).filter(is_same);
+    description.outline = outline(db, sql);
     Ok(Ok(description))
+}
+
+/// Our restatement of a SELECT, if SQLite compiles it to the same program.
+fn outline(db: &Connection, sql: &str) -> Option<String> {
+    let (restated, compiled) = (analysis::restate(Dialect::Sqlite, sql)?, program(db, sql).ok()?);
+    (program(db, &restated).ok()? == compiled).then_some(restated)
+}
+
+/// The unique indexes that CREATE INDEX made on a table. The others are on plain columns, which have tags.
+fn unique_indexes(db: &Connection, table: &str) -> rusqlite::Result<Vec<UniqueIndex>> {
+    let sql =
+        "SELECT sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = ?1 AND sql LIKE 'CREATE UNIQUE %'";
+    let written = db
+        .prepare_cached(sql)?
+        .query_map([table], |row| row.get(0))?
+        .collect::<rusqlite::Result<Vec<String>>>()?;
+    Ok(written.iter().filter_map(|sql| analysis::unique_index(sql)).collect())
 }
 
 /// Prepares a statement and throws it away.

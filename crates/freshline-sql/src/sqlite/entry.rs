@@ -216,9 +216,27 @@ impl Entry {
         (!tags.is_empty()).then_some(tags)
     }
 
+    /// `None` means that the table has none, or that this entry already stands for the whole table.
+    fn joint_tags(&self, schema: &Schema) -> Option<Vec<Tag>> {
+        let watch = &schema.installed.get(&self.table).filter(|_| !self.is_invalidation())?.watch;
+        let relation = schema.catalog.relations.get(&self.table).filter(|_| !watch.groups.is_empty())?;
+        let of_row = |image: &Image<'_>| {
+            watch.joint_tags(&self.table, Dialect::Sqlite, |name| {
+                let (column, stored) =
+                    image.iter().find(|(column, _)| Dialect::Sqlite.spell(&column.name) == name)?;
+                value::tag(column.spelling, stored)
+            })
+        };
+        Some(self.images(relation)?.iter().flat_map(of_row).collect())
+    }
+
     pub(super) fn changes(&self, schema: &Schema) -> impl Iterator<Item = Change> {
         let (columns, id, at) = (self.columns(schema), self.place.id.cast_unsigned(), Some(time(self.at)));
-        let tags = if columns == Columns::default() { Vec::new() } else { self.tags(schema) };
+        let mut tags = Vec::new();
+        if columns != Columns::default() {
+            tags = self.tags(schema);
+            tags.extend(self.joint_tags(schema).into_iter().flatten().map(|tag| (tag, None)));
+        }
         tags.into_iter().map(move |(tag, version)| Change { tag, columns, version, commits: id..=id, at })
     }
 }

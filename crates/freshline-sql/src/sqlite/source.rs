@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Bound, Query, QuerySpec, Row, Source};
+use freshline_core::backend::{Bound, Loaded, Query, QuerySpec, Source};
 use freshline_core::{Error, Parts, Result, Tag, Template, Version};
 use rusqlite::{Connection, Statement};
 use serde_json::Value;
 
 use super::file::File;
 use super::{Outcome, Sqlite, clock, is_statements_fault, value};
+use crate::Dialect;
 use crate::description::Parameter;
+use crate::key_query::{KeyQuery, Keys};
 use crate::plan::{Plan, Probe, probed_version};
 use crate::planned::Planned;
 use crate::rows::{BatchSize, RowWriter};
@@ -74,7 +76,7 @@ impl Query for SqliteQuery {
         self.planned.templates()
     }
 
-    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Row>>> {
+    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Loaded>>> {
         self.each(keys, load).await
     }
 
@@ -90,11 +92,14 @@ impl Query for SqliteQuery {
     }
 }
 
-fn load(db: &Connection, plan: &Plan, key: &Parts, size: &BatchSize) -> rusqlite::Result<Result<Row>> {
-    let mut statement = db.prepare_cached(&plan.sql)?;
+fn load(db: &Connection, plan: &Plan, key: &Parts, size: &BatchSize) -> rusqlite::Result<Result<Loaded>> {
+    let sql = plan.learns().then(|| plan.keys.with_added_columns(Dialect::Sqlite, &plan.sql));
+    let (mut statement, mut writer) = match sql.map(|sql| db.prepare_cached(&sql)) {
+        Some(Ok(statement)) => (statement, RowWriter::learning(plan, size)),
+        _ => (db.prepare_cached(&plan.sql)?, RowWriter::new(plan, size)),
+    };
     bind(&mut statement, &plan.parameters, key)?;
-    let (mut found, mut writer, mut columns) =
-        (statement.raw_query(), RowWriter::new(plan, size), Vec::new());
+    let (mut found, mut columns) = (statement.raw_query(), Vec::new());
     // An earlier statement on this thread may have read the clock.
     clock::was_read();
     while let Some(row) = found.next()? {
@@ -119,8 +124,43 @@ fn load(db: &Connection, plan: &Plan, key: &Parts, size: &BatchSize) -> rusqlite
              clock: store fixed times, or set freshness = \"ttl\"",
         )));
     }
+    // Fetching keys never fails a read. The sets that are left out keep their tables whole.
+    match select_keys(db, plan, key, writer.keys()) {
+        Err(error) if !is_statements_fault(&error) => return Err(error),
+        _ => {}
+    }
     let separate = plan.probe.as_ref().filter(|probe| probe.separate);
-    Ok(Ok(writer.finish(separate.map_or(Ok(None), |statement| probe(db, statement, key))?)))
+    Ok(Ok(writer.finish(key, separate.map_or(Ok(None), |statement| probe(db, statement, key))?)))
+}
+
+/// Fetches the sets of keys that need a SELECT, given those from the returned rows.
+fn select_keys(db: &Connection, plan: &Plan, key: &Parts, keys: &mut Keys) -> rusqlite::Result<()> {
+    let each = plan.keys.selected().map(|set| format!("SELECT {set}, key FROM {}", KeyQuery::name(set)));
+    let each: Vec<_> = each.collect();
+    if each.is_empty() {
+        return Ok(());
+    }
+    let definitions = plan.keys.definitions(|set, _| format!("SELECT value FROM json_each(:{set})"));
+    let mut statement =
+        db.prepare_cached(&format!("WITH {} {}", definitions.join(", "), each.join(" UNION ALL ")))?;
+    bind(&mut statement, &plan.parameters, key)?;
+    for set in 0..plan.keys.sets().len() {
+        let Some(number) = statement.parameter_index(&format!(":{set}"))? else { continue };
+        // Bytes, and text that is not UTF-8, do not come back from JSON as they were.
+        let is_spoiled =
+            |key: &Value| key.as_str().is_some_and(|it| it.starts_with("\\x") || it.contains('\u{fffd}'));
+        if keys.get(set).is_some_and(|values| values.iter().any(is_spoiled)) {
+            keys.forget(set);
+        }
+        statement.raw_bind_parameter(number, Value::from(keys.get(set).unwrap_or_default()).to_string())?;
+    }
+    let mut found = vec![Vec::new(); plan.keys.sets().len()];
+    let mut rows = statement.raw_query();
+    while let Some(row) = rows.next()? {
+        found[row.get::<_, u16>(0)? as usize].push(value::json(row.get_ref(1)?, false));
+    }
+    plan.keys.selected().for_each(|set| keys.fill(&plan.keys, set, std::mem::take(&mut found[set])));
+    Ok(())
 }
 
 fn probe(db: &Connection, probe: &Probe, key: &Parts) -> rusqlite::Result<Option<Version>> {
@@ -133,8 +173,8 @@ fn probe(db: &Connection, probe: &Probe, key: &Parts) -> rusqlite::Result<Option
 /// To SQLite `$2` is a name, and it numbers names in the order in which they first appear.
 fn bind(statement: &mut Statement<'_>, parameters: &[Parameter], key: &Parts) -> rusqlite::Result<()> {
     for number in 1..=statement.parameter_count() {
-        let index = statement.parameter_name(number).and_then(parameter_index);
-        let found = index.and_then(|index| parameters.get(index).zip(key.get(index)));
+        let Some(index) = statement.parameter_name(number).and_then(parameter_index) else { continue };
+        let found = parameters.get(index).zip(key.get(index));
         let (parameter, part) = found.ok_or(rusqlite::Error::InvalidParameterCount(key.len(), number))?;
         statement.raw_bind_parameter(number, value::bind(parameter.spelling, part.text()))?;
     }

@@ -60,11 +60,18 @@ pub(super) struct Keys {
 }
 
 pub(super) struct UniqueIndex {
-    /// Each with its collation. `None` if a trigger cannot find the rows that conflict.
-    pub(super) columns: Option<Vec<(String, String)>>,
+    /// `None` if a trigger cannot find the rows that conflict.
+    pub(super) columns: Option<Vec<IndexedColumn>>,
     pub(super) predicate: Option<String>,
     /// Its CREATE INDEX in lower case, if it has one.
     pub(super) sql: String,
+}
+
+pub(super) struct IndexedColumn {
+    pub(super) name: String,
+    /// The index holds what this core function, such as `lower`, makes of the column.
+    pub(super) function: Option<&'static str>,
+    pub(super) collation: String,
 }
 
 /// The triggers for a watch that was installed when the table had `width` columns.
@@ -207,7 +214,11 @@ impl Writer<'_> {
         let start =
             || self.statement().kind(if write == Write::Update { Kind::Row } else { Kind::Displaced });
         let rowid = self.keys.rowid.as_ref().map(|name| UniqueIndex {
-            columns: Some(vec![(name.clone(), "BINARY".into())]),
+            columns: Some(vec![IndexedColumn {
+                name: name.clone(),
+                function: None,
+                collation: "BINARY".into(),
+            }]),
             predicate: None,
             sql: String::new(),
         });
@@ -223,7 +234,7 @@ impl Writer<'_> {
                 None if write == Write::Update => unknown.push(self.moved(index)),
                 None => unknown.push(Expression::constant(1)),
             }
-            defaulted.extend(index.columns.iter().flatten().map(|(name, _)| name));
+            defaulted.extend(index.columns.iter().flatten().map(|column| &column.name));
         }
         let defaulted = defaulted.into_iter().filter(|name| self.keys.defaulted.contains(*name));
         unknown.extend(defaulted.map(|name| self.value(Row::New, name).map(|new| format!("{new} IS NULL"))));
@@ -244,10 +255,14 @@ impl Writer<'_> {
             return None;
         }
         let other = Row::Stored(alias);
-        let equal = |(name, collation): &(String, String)| {
-            let is_declared = self.collation(name).eq_ignore_ascii_case(collation);
+        let equal = |IndexedColumn { name, function, collation }: &IndexedColumn| {
+            let is_declared = function.is_none() && self.collation(name).eq_ignore_ascii_case(collation);
             let collate = if is_declared { String::new() } else { format!(" COLLATE {}", quote(collation)) };
-            self.value(other, name).with(self.value(Row::New, name), |a, b| format!("{a} = {b}{collate}"))
+            let indexed = |row| match function {
+                Some(function) => self.value(row, name).map(|value| format!("{function}({value})")),
+                None => self.value(row, name),
+            };
+            indexed(other).with(indexed(Row::New), |a, b| format!("{a} = {b}{collate}"))
         };
         let mut terms: Vec<_> = index.columns.as_ref()?.iter().map(equal).collect();
         if let Some(predicate) = &index.predicate {
@@ -277,7 +292,7 @@ impl Writer<'_> {
             column.name.contains(['"', '`', '\'']) || index.sql.contains(&column.name.to_ascii_lowercase())
         };
         let named = self.relation.columns.iter().filter(|_| !is_plain).filter(is_named);
-        let members = index.columns.iter().flatten().map(|(name, _)| name);
+        let members = index.columns.iter().flatten().map(|column| &column.name);
         members.chain(named.map(|column| &column.name)).map(String::as_str).collect()
     }
 

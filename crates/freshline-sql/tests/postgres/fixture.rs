@@ -61,7 +61,7 @@ pub(crate) async fn count(server: &Postgres, from: &str) -> i64 {
 }
 
 pub(crate) async fn load(query: &dyn Query, key: impl Key) -> Result<Row> {
-    query.load(&[query.bind(&key.to_parts())?.key]).await?.remove(0)
+    query.load(&[query.bind(&key.to_parts())?.key]).await?.remove(0).map(|loaded| loaded.row)
 }
 
 pub(crate) async fn value(query: &dyn Query, key: impl Key) -> Value {

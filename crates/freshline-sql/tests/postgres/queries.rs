@@ -61,6 +61,7 @@ async fn a_batch_answers_each_key_in_order_and_one_keys_fault_is_its_own() {
             .unwrap();
         let moods = ["secret", "sad", "glad", "odd", "calm"].into_iter().cycle().take(500);
         let rows = query.load(&moods.map(|mood| Parts::from_iter([mood])).collect::<Vec<_>>()).await.unwrap();
+        let rows: Vec<_> = rows.into_iter().map(|loaded| loaded.map(|it| it.row)).collect();
         assert_eq!(rows.len(), 500);
         for five in rows.chunks(5) {
             assert!(matches!(&five[0], Err(Error::Input(text)) if !text.contains("secret")), "{five:?}");
@@ -136,7 +137,7 @@ async fn a_replica_gives_the_stamp_that_it_has_reached_with_its_values() {
     let query = source.prepare(&spec(NOTE)).await.unwrap();
     let read = async || {
         let (stamp, mut rows) = query.load_replica(&[1.to_parts()]).await.unwrap()?;
-        let Row::Found(row, _) = rows.remove(0).unwrap() else { panic!("no row") };
+        let Row::Found(row, _) = rows.remove(0).unwrap().row else { panic!("no row") };
         Some((stamp, serde_json::from_slice::<serde_json::Value>(&row).unwrap()["title"].clone()))
     };
     assert_eq!(read().await, None);

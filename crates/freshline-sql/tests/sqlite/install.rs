@@ -114,7 +114,7 @@ async fn a_bad_file_is_refused_and_a_missing_one_is_not_created() {
 #[tokio::test]
 async fn check_flags_an_index_that_blunts_the_triggers() {
     let app = App::new(NOTES);
-    app.run("CREATE UNIQUE INDEX lowered ON notes (lower(title))");
+    app.run("CREATE UNIQUE INDEX lowered ON notes (substr(title, 2))");
     let check = app.install(&notes_setup()).await.check(&notes_setup()).await.unwrap();
     let warnings = check.caches[0].warnings.join("\n");
     assert!(warnings.contains("lowered"), "{warnings}");

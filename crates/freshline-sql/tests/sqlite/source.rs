@@ -8,7 +8,7 @@ use crate::{App, NOTES, query};
 async fn load(app: &App, spec: QuerySpec, keys: &[&str]) -> Vec<Result<Row, Error>> {
     let query = app.connect().await.source().prepare(&QuerySpec { ttl_only: true, ..spec }).await.unwrap();
     let keys: Vec<Parts> = keys.iter().map(|key| query.bind(&key.parse().unwrap()).unwrap().key).collect();
-    query.load(&keys).await.unwrap()
+    query.load(&keys).await.unwrap().into_iter().map(|loaded| loaded.map(|it| it.row)).collect()
 }
 
 #[tokio::test]
@@ -56,7 +56,7 @@ async fn with_no_log_only_a_probe_proves_a_cache() {
         let (query, keys) = (source.prepare(&spec).await.unwrap(), [1.to_parts(), 9.to_parts()]);
         assert!(query.has_probe());
         assert_eq!(query.probe(&keys).await.unwrap(), [Some(version.clone()), None]);
-        let loaded = query.load(&keys).await.unwrap().remove(0).unwrap();
+        let loaded = query.load(&keys).await.unwrap().remove(0).unwrap().row;
         assert_eq!(loaded, Row::Found(json!({"version": 1}).to_string().into(), Some(version)));
     }
 }

@@ -104,8 +104,8 @@ impl Planned {
         })
     }
 
-    fn run_all(&self, tables: &Tables, keys: &[Parts]) -> Vec<Result<backend::Row>> {
-        keys.iter().map(|key| self.run(tables, key)).collect()
+    fn run_all(&self, tables: &Tables, keys: &[Parts]) -> Vec<Result<backend::Loaded>> {
+        keys.iter().map(|key| self.run(tables, key).map(Into::into)).collect()
     }
 }
 
@@ -133,11 +133,11 @@ impl Query for Planned {
         ]
     }
 
-    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<backend::Row>>> {
+    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<backend::Loaded>>> {
         self.link.read(|tables| self.run_all(tables, keys)).await
     }
 
-    async fn load_replica(&self, keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<backend::Row>>)>> {
+    async fn load_replica(&self, keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<backend::Loaded>>)>> {
         let replica =
             self.link.call(Call::LoadReplica, |model| model.database.lock().replica().clone()).await?;
         Ok(replica.stamp.map(|stamp| (stamp.to_vec(), self.run_all(&replica.tables, keys))))

@@ -141,7 +141,11 @@ impl Admin {
 /// What a cache says of itself, where there is no database to ask.
 fn declared(policy: &Policy) -> CacheReport {
     let templates = policy.config().depends_on.iter().flatten().cloned();
-    let dependencies =
-        templates.map(|template| DependencyReport { template, whole_table: None, columns: None });
+    let dependencies = templates.map(|template| DependencyReport {
+        template,
+        together_with: Vec::new(),
+        whole_table: None,
+        columns: None,
+    });
     CacheReport { dependencies: dependencies.collect(), ..CacheReport::default() }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Bound, Columns, Dependency, Query, QuerySpec, Row, Source, is_visible};
+use freshline_core::backend::{
+    Bound, Columns, Dependency, Loaded, Query, QuerySpec, Row, Source, is_visible,
+};
 use freshline_core::{Error, Parts, Result, Rows, Tag, Template, Version};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -80,13 +82,16 @@ impl Query for StandIn {
         Vec::new()
     }
 
-    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Row>>> {
+    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Loaded>>> {
         let (mut world, cache) = (self.world.lock(), &self.spec.cache);
         if world.down {
             return Err(Error::Unavailable("the test has taken the database down".into()));
         }
         *world.loads.entry(cache.clone()).or_default() += keys.len();
-        Ok(keys.iter().map(|key| self.answer(world.rows.get(&(cache.clone(), key.clone())))).collect())
+        Ok(keys
+            .iter()
+            .map(|key| self.answer(world.rows.get(&(cache.clone(), key.clone()))).map(Loaded::from))
+            .collect())
     }
 
     fn has_probe(&self) -> bool {

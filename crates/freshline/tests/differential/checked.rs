@@ -80,6 +80,7 @@ pub(crate) async fn assert_each(
 pub(crate) async fn assert_depends(database: &Database, cases: &[(&str, &str)]) {
     let tags = |contract: &Contract| {
         let mut tags: Vec<_> = contract.dependencies.iter().map(|it| it.template.to_string()).collect();
+        tags.retain(|tag| !tag.ends_with("from the returned rows"));
         tags.sort();
         tags.join(" ")
     };

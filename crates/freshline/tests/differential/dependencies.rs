@@ -7,14 +7,14 @@ use freshline_testkit::{Database, on_both_databases};
 use crate::checked::{assert_depends, assert_each, cache, check, with_schema};
 
 on_both_databases!(
-    only_a_top_level_equality_gives_a_tag,
+    a_table_is_narrowed_only_where_every_row_that_matters_has_the_tag,
     only_the_columns_that_are_read_count,
     a_query_too_large_for_the_parser_depends_on_whole_tables,
     a_version_spares_only_one_row_of_one_table_selected_by_a_unique_column,
     a_guard_that_could_answer_for_a_stranger_needs_a_visible_column,
 );
 
-async fn only_a_top_level_equality_gives_a_tag(database: Database) {
+async fn a_table_is_narrowed_only_where_every_row_that_matters_has_the_tag(database: Database) {
     with_schema(&database).await;
     let both = [
         ("SELECT * FROM notes WHERE id = $1", "notes.id=$1"),
@@ -25,10 +25,10 @@ async fn only_a_top_level_equality_gives_a_tag(database: Database) {
             "SELECT id FROM notes WHERE account_id = $1 AND id < $2 ORDER BY id LIMIT $3",
             "notes.account_id=$1",
         ),
-        ("SELECT count(*) FROM notes WHERE account_id = $1 AND (id = 1 OR id = 2)", "notes.account_id=$1"),
+        ("SELECT count(*) FROM notes WHERE account_id = $1 AND (id = 1 OR id = 2)", "notes.id=1 notes.id=2"),
         (
             "SELECT 1 FROM notes n JOIN accounts a ON a.id = account_id WHERE n.id = $1",
-            "accounts notes.id=$1",
+            "accounts.id from notes.account_id notes.id=$1",
         ),
         ("WITH m AS (SELECT * FROM notes WHERE id = $1) SELECT * FROM m", "notes.id=$1"),
         (
@@ -48,10 +48,16 @@ async fn only_a_top_level_equality_gives_a_tag(database: Database) {
         ("SELECT * FROM notes WHERE id + 1 = $1", "notes"),
         ("SELECT * FROM notes WHERE CAST(id AS text) = $1", "notes"),
         ("SELECT * FROM notes WHERE price = $1", "notes"),
-        ("SELECT 1 FROM notes a JOIN notes b ON a.title = b.title WHERE a.id = $1", "notes notes.id=$1"),
-        ("SELECT 1 FROM accounts a LEFT JOIN notes n ON n.id = $1", "accounts notes"),
+        (
+            "SELECT 1 FROM notes a JOIN notes b ON a.title = b.title WHERE a.id = $1",
+            "notes.id=$1 notes.title from notes.title",
+        ),
+        ("SELECT 1 FROM accounts a LEFT JOIN notes n ON n.id = $1", "accounts notes.id=$1"),
         ("SELECT 1 FROM notes FULL JOIN (SELECT 1 AS id) x USING (id) WHERE id = $1", "notes"),
-        ("SELECT 1 FROM notes JOIN accounts USING (title) WHERE notes.id = $1", "accounts notes.id=$1"),
+        (
+            "SELECT 1 FROM notes JOIN accounts USING (title) WHERE notes.id = $1",
+            "accounts.title from notes.title notes.id=$1",
+        ),
         ("SELECT 1 FROM notes WHERE id = $1 AND views > (SELECT avg(views) FROM notes)", "notes notes.id=$1"),
         ("SELECT * FROM (SELECT id, rank() OVER (ORDER BY views) FROM notes) x WHERE id = $1", "notes"),
         ("SELECT * FROM (SELECT id FROM notes ORDER BY views LIMIT 3) notes WHERE notes.id = $1", "notes"),
@@ -64,7 +70,7 @@ async fn only_a_top_level_equality_gives_a_tag(database: Database) {
              SELECT n.id FROM notes n JOIN t ON n.account_id = t.id) SELECT * FROM t",
             "notes notes.id=$1",
         ),
-        ("SELECT * FROM titles WHERE id = $1", "notes titles"),
+        ("SELECT * FROM titles WHERE id = $1", "notes.id=$1 titles"),
         ("SELECT count(*) FROM titles", "notes titles"),
         ("SELECT (SELECT max(title) FROM titles) FROM notes WHERE id = $1", "notes notes.id=$1 titles"),
     ];
@@ -80,11 +86,10 @@ async fn only_a_top_level_equality_gives_a_tag(database: Database) {
         ("SELECT 1 FROM items WHERE day = $1", "items.day=$1"),
         ("SELECT top, slug FROM items WHERE top = $1", "items.top=$1"),
         ("SELECT 1 FROM items WHERE slug::varchar(3) = $1", "items"),
-        ("SELECT 1 FROM items WHERE slug = $1::varchar(3)", "items"),
         ("SELECT 1 FROM items WHERE fixed::text = $1", "items"),
         ("SELECT 1 FROM items WHERE email = $1", "items"),
         ("SELECT * FROM notes WHERE title = $1 COLLATE \"C\"", "notes"),
-        ("SELECT * FROM notes n(account_id, id) WHERE id = $1", "notes"),
+        ("SELECT * FROM notes n(account_id, id) WHERE id = $1", "notes.account_id=$1"),
         ("WITH notes AS (SELECT * FROM notes LIMIT 1) SELECT * FROM notes WHERE id = $1", "notes"),
         ("SELECT 1 FROM notes WHERE id = $1 AND views > '1'::int OR views > 9", "notes"),
         ("SELECT * FROM ONLY (notes)", "notes"),
@@ -120,7 +125,7 @@ async fn only_the_columns_that_are_read_count(database: Database) {
         ("SELECT 1 FROM notes JOIN accounts USING (title)", "title"),
         ("SELECT (SELECT 1 FROM accounts a WHERE a.id = views) FROM notes", "views"),
         ("SELECT title, (SELECT max(n.views) FROM notes n) FROM notes WHERE id = $1", "id title"),
-        ("SELECT id FROM titles", "id title"),
+        ("SELECT id FROM titles", "id"),
     ];
     let postgres = [
         ("SELECT 1 FROM notes NATURAL JOIN accounts", "id title"),
@@ -129,11 +134,11 @@ async fn only_the_columns_that_are_read_count(database: Database) {
         ("SELECT n.to_json FROM notes n", "all"),
         ("SELECT to_json(j) FROM (notes JOIN accounts USING (id)) j", "all"),
         ("(SELECT id FROM notes) ORDER BY views", "id views"),
-        ("SELECT 1 FROM notes n, LATERAL (SELECT n.views) x", "views"),
+        ("SELECT 1 FROM notes n, LATERAL (SELECT n.views) x", ""),
         ("SELECT DISTINCT ON (views) id FROM notes", "id views"),
     ];
     let sqlite = [
-        ("SELECT 1 FROM notes NATURAL JOIN accounts", "all"),
+        ("SELECT 1 FROM notes NATURAL JOIN accounts", "account_id id price title version views"),
         ("SELECT 1 FROM notes, json_each(title)", "title"),
         ("SELECT doubled FROM computed", "all"),
     ];

@@ -35,8 +35,12 @@ async fn a_section_must_be_installed(database: &mut Direct) {
     let url = database.create(SCHEMA).await;
     let node = installed(&url, NARROW).await.start().await.unwrap();
     for wider in [WIDE, "[watch.notes]", "[watch.notes]\ncolumns = ['a']\nby = ['a']"] {
-        assert_asks_to_install(admin(&url, wider).await.start().await);
-        assert_asks_to_install(node.reload(config(&url, wider)).await);
+        let early = admin(&url, wider).await.start().await.unwrap();
+        assert!(early.report().alarms[0].contains("run `freshline install`"));
+        let cache = learning(&early);
+        for _ in 0..3 {
+            assert!(!cache.read(&1).await.is_ok_and(|read| read.outcome() == Outcome::HitCurrent));
+        }
     }
     let cache = learning(&node);
     warm(&cache).await;
@@ -45,7 +49,7 @@ async fn a_section_must_be_installed(database: &mut Direct) {
     warm(&cache).await;
 
     // An older configuration is installed under the running node.
-    installed(&url, NARROW).await;
+    admin(&url, NARROW).await.install_and_prune().await.unwrap();
     for _ in 0..3 {
         database.write("UPDATE notes SET b = b + 1", true).await;
         assert_ne!(cache.read(&1).await.unwrap().outcome(), Outcome::HitCurrent);

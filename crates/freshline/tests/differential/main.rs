@@ -6,8 +6,10 @@ mod checked;
 mod databases;
 mod dependencies;
 mod everyday;
+mod joins;
 mod keywords;
 mod loaders;
+mod precision;
 mod refusals;
 #[path = "../setup/mod.rs"]
 mod setup;
@@ -26,6 +28,17 @@ use crate::workload::Query;
 
 const WRITES: usize = 70;
 const KEYS: Range<i64> = 1..4;
+
+/// A schema, with random queries and writes for it. The flag says that the database is PostgreSQL.
+struct Workload {
+    schema: fn(bool) -> String,
+    queries: fn(&mut Rng, bool) -> Vec<Query>,
+    write: fn(&mut Rng, bool) -> String,
+}
+
+const EVERYDAY: Workload =
+    Workload { schema: workload::schema, queries: workload::queries, write: workload::write };
+const JOINS: Workload = Workload { schema: joins::schema, queries: joins::queries, write: joins::write };
 
 #[derive(Debug, Default)]
 struct Tally {
@@ -65,15 +78,20 @@ fn as_table(value: Option<&Value>) -> Table {
 }
 
 /// Gives the first difference as an error.
-async fn compare(database: &mut Direct, seed: u64, logged: bool) -> Result<Tally, String> {
+async fn compare(
+    database: &mut Direct,
+    workload: &Workload,
+    seed: u64,
+    logged: bool,
+) -> Result<Tally, String> {
     let (mut random, mut tally) = (Rng::with_seed(seed), Tally::default());
-    let url = database.create(&workload::schema(database.is_postgres())).await;
-    let queries = workload::queries(&mut random, database.is_postgres());
+    let url = database.create(&(workload.schema)(database.is_postgres())).await;
+    let queries = (workload.queries)(&mut random, database.is_postgres());
     let node = start(&url, &queries).await;
     let caches = (0..queries.len()).map(|index| node.query::<Parts, Value>(&format!("q{index}")).unwrap());
     let caches: Vec<_> = caches.collect();
     for step in 0..WRITES {
-        let write = workload::write(&mut random, database.is_postgres());
+        let write = (workload.write)(&mut random, database.is_postgres());
         database.write(&write, logged).await;
         for (Query { sql, .. }, cache) in queries.iter().zip(&caches) {
             // Some entries go unread for a while, so that several changes meet in them.
@@ -100,28 +118,39 @@ async fn compare(database: &mut Direct, seed: u64, logged: bool) -> Result<Tally
     Ok(tally)
 }
 
-async fn reads_equal_the_database(mut database: Direct) {
+async fn reads_equal_the_database(mut database: Direct, workload: &Workload) {
     for seed in seeds() {
-        let tally =
-            compare(&mut database, seed, true).await.unwrap_or_else(|difference| panic!("{difference}"));
+        let tally = compare(&mut database, workload, seed, true)
+            .await
+            .unwrap_or_else(|difference| panic!("{difference}"));
         println!("seed {seed}: {tally:?}");
         assert!(tally.hits > tally.reads / 2 && tally.rebuilt > tally.reads / 20, "seed {seed}: {tally:?}");
     }
 }
 
 async fn the_check_sees_unlogged_writes(mut database: Direct) {
-    let difference = compare(&mut database, seeds().start, false).await.unwrap_err();
+    let difference = compare(&mut database, &EVERYDAY, seeds().start, false).await.unwrap_err();
     assert!(difference.contains("as hit-current"), "{difference}");
 }
 
 #[tokio::test]
 async fn strict_reads_equal_direct_queries_on_sqlite() {
-    reads_equal_the_database(Direct::sqlite()).await;
+    reads_equal_the_database(Direct::sqlite(), &EVERYDAY).await;
 }
 
 #[tokio::test]
 async fn strict_reads_equal_direct_queries_on_postgres() {
-    reads_equal_the_database(Direct::postgres().await).await;
+    reads_equal_the_database(Direct::postgres().await, &EVERYDAY).await;
+}
+
+#[tokio::test]
+async fn random_joins_equal_direct_queries_on_sqlite() {
+    reads_equal_the_database(Direct::sqlite(), &JOINS).await;
+}
+
+#[tokio::test]
+async fn random_joins_equal_direct_queries_on_postgres() {
+    reads_equal_the_database(Direct::postgres().await, &JOINS).await;
 }
 
 #[tokio::test]

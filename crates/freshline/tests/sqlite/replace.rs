@@ -25,6 +25,8 @@ async fn every_kind_of_unique_index_is_followed() {
     for (rest, writes) in [
         ("); CREATE UNIQUE INDEX i ON t (u COLLATE NOCASE)", &[insert, update][..]),
         ("); CREATE UNIQUE INDEX i ON t (lower(u))", &[insert, update]),
+        ("); CREATE UNIQUE INDEX i ON t (trim(u) COLLATE NOCASE)", &[insert, update]),
+        ("); CREATE UNIQUE INDEX i ON t (unicode(u) | 32)", &[insert, update]),
         (", g AS (lower(u)) UNIQUE)", &[insert, update]),
         (", PRIMARY KEY (u COLLATE NOCASE)) WITHOUT ROWID", &[insert, update]),
         (

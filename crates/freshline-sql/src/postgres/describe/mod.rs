@@ -17,7 +17,7 @@ use std::sync::Arc;
 use freshline_core::{Error, Result, limits};
 use tokio_postgres::Statement;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{Kind, Type};
 
 use self::objects::{Objects, Wanted};
 use super::errors;
@@ -88,7 +88,15 @@ impl Describer<'_> {
             .await
             .map_err(|error| if errors::is_passing(&error) { objection(&error) } else { not_a_select() })?;
         let parameter = |of: &Type| {
-            Some(Parameter { type_name: self.types.name(of), spelling: self.types.spelling(of.oid()) })
+            Some(Parameter {
+                type_name: self.types.name(of),
+                spelling: self.types.spelling(of.oid()),
+                element: if let Kind::Array(element) = of.kind() {
+                    Some(self.types.spelling(element.oid()))
+                } else {
+                    None
+                },
+            })
         };
         let columns =
             statement.columns().iter().map(|it| Field::new(it.name(), &self.types.name(it.type_())));
@@ -139,7 +147,6 @@ impl Describer<'_> {
         client.query_typed(&creation, &[]).await?;
         client.batch_execute("SET LOCAL search_path = ''; SET LOCAL quote_all_identifiers = on").await?;
         let row = client.query_typed_one(include_str!("body.sql"), &[]).await?;
-        client.batch_execute("SET LOCAL quote_all_identifiers = off").await?;
         Ok((row.try_get(0)?, row.try_get(1)?))
     }
 
@@ -181,13 +188,12 @@ impl Describer<'_> {
         let has_views = relations.iter().any(|relation| relation.definition.is_some());
         let usage = Usage {
             direct: Some(ColumnSet::All),
-            mentions: None,
             through_views: has_views.then_some(ColumnSet::All),
+            ..Usage::default()
         };
         description.relations = relations.iter().map(|it| (it.tag_name(), usage.clone())).collect();
         let shape = |of: &Type| shapes::of_type(of.oid(), &self.objects);
-        description.shapes =
-            statement.columns().iter().map(|it| (it.name().into(), shape(it.type_()))).collect();
+        description.shapes = statement.columns().iter().map(|it| shape(it.type_())).collect();
         let ids = statement.params().iter().map(Type::oid).chain(wanted.types).chain(wanted.relations);
         description.revision = ids.fold(0, |hash, id| hash.rotate_left(13) ^ u64::from(id));
         if let Some(restated) = analysis::restate(Dialect::Postgres, sql) {

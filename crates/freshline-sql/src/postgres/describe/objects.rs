@@ -8,6 +8,7 @@ use tokio_postgres::types::Type;
 
 use super::tree::{Node, Tree};
 use crate::Dialect;
+use crate::description::UniqueIndex;
 use crate::postgres::errors;
 use crate::postgres::pool::{Connection, read_json};
 
@@ -27,6 +28,8 @@ pub(super) struct Function {
     pub(super) arguments: Vec<u32>,
     pub(super) volatility: Volatility,
     pub(super) is_aggregate: bool,
+    /// It returns a set.
+    pub(super) gives_rows: bool,
     /// The node's role may execute it.
     pub(super) is_permitted: bool,
     pub(super) origin: Origin,
@@ -68,6 +71,9 @@ pub(super) struct Relation {
     pub(super) columns: HashMap<i64, String>,
     /// A view's parse tree.
     pub(super) definition: Option<String>,
+    /// A view's SELECT, as the server writes it.
+    pub(super) outline: Option<String>,
+    pub(super) unique_indexes: Vec<UniqueIndex>,
 }
 
 #[derive(Deserialize)]

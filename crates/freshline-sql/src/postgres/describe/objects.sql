@@ -20,7 +20,7 @@ SELECT json_build_object(
   'functions', (
     SELECT coalesce(json_object_agg(p.oid, json_build_object(
       'name', proname, 'arguments', proargtypes::oid[]::bigint[], 'volatility', provolatile,
-      'is_aggregate', prokind = 'a', 'is_permitted', has_function_privilege(p.oid, 'EXECUTE'),
+      'is_aggregate', prokind = 'a', 'gives_rows', proretset, 'is_permitted', has_function_privilege(p.oid, 'EXECUTE'),
       'origin', CASE
         WHEN p.oid < 16384 THEN 'built_in'
         -- An aggregate has no language of its own, so the functions that it is made from are looked at too.
@@ -33,7 +33,7 @@ SELECT json_build_object(
           SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype IN ('e', 'i')
         ) THEN 'extension'
         ELSE 'user' END,
-      'cast', (SELECT format('from %s to %s', castsource::regtype, casttarget::regtype)
+      'cast', (SELECT replace(format('from %s to %s', castsource::regtype, casttarget::regtype), '"', '')
         FROM pg_cast WHERE p.oid >= 16384 AND castfunc = p.oid LIMIT 1))), '{}')
     FROM pg_proc p LEFT JOIN pg_aggregate a ON aggfnoid = p.oid
     WHERE p.oid = ANY ($1 || ARRAY(SELECT oprcode FROM operators UNION SELECT castfunc FROM json_casts))),
@@ -44,7 +44,24 @@ SELECT json_build_object(
     SELECT coalesce(json_object_agg(c.oid, json_build_object(
       'schema', nspname, 'name', relname,
       'columns', (SELECT coalesce(json_object_agg(attnum, attname), '{}') FROM pg_attribute WHERE attrelid = c.oid),
-      'definition', (SELECT ev_action::text FROM pg_rewrite WHERE relkind = 'v' AND ev_class = c.oid AND ev_type = '1')
+      'definition', (SELECT ev_action::text FROM pg_rewrite WHERE relkind = 'v' AND ev_class = c.oid AND ev_type = '1'),
+      'outline', CASE WHEN relkind = 'v' AND c.oid >= 16384 THEN pg_get_viewdef(c.oid) END,
+      'unique_indexes', ARRAY(
+        SELECT json_build_object('predicate', pg_get_expr(indpred, indrelid), 'keys', ARRAY(
+          SELECT pg_get_indexdef(indexrelid, place, false) FROM generate_series(1, indnkeyatts) place))
+        FROM pg_index
+        WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate
+          -- The index must call equal all that `=` does. Another collation or operator class could be stricter.
+          AND NOT EXISTS (
+            SELECT FROM pg_attribute JOIN pg_collation k ON k.oid = attcollation
+            WHERE attrelid = c.oid AND NOT collisdeterministic)
+          AND NOT EXISTS (
+            SELECT FROM generate_series(1, indnkeyatts) place
+            JOIN pg_attribute ON attrelid = indexrelid AND attnum = place
+            JOIN pg_opclass o ON o.oid = indclass[place - 1] JOIN pg_type t ON t.oid = atttypid
+            WHERE NOT (atttypid IN ('text'::regtype, 'varchar'::regtype) AND o.oid < 16384
+              OR opcdefault AND (opcintype = atttypid OR typtype = 'e')))
+        ORDER BY indexrelid)
     )), '{}')
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ($3)),
   'types', (

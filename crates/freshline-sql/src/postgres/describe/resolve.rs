@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::objects::{Objects, Wanted, functions_of};
 use super::tree::{Node, Tree};
 use super::{purity, shapes};
-use crate::description::{ColumnSet, Description, not_a_select, refused};
+use crate::description::{ColumnSet, Description, Usage, not_a_select, refused};
 use crate::postgres::pool::Connection;
 
 /// A set of columns in a tree holds each column's number plus this, since system columns' are negative.
@@ -57,8 +57,7 @@ pub(super) async fn resolve(
         if has_time_literal.is_none() {
             let constants = tree.nodes().filter(|node| node.kind() == "CONST");
             has_time_literal = Some(objects.holds_time(constants.flat_map(Node::types)));
-            let names = description.columns.iter().map(|column| column.name.clone());
-            description.shapes = names.zip(shapes::of_columns(tree.root(), objects)).collect();
+            description.shapes = shapes::of_columns(tree.root(), objects);
         }
         note_names(&tree, view, objects, description)?;
         match purity::judge(&tree, objects) {
@@ -100,6 +99,7 @@ fn note_names(
                 )));
             }
             description.functions.insert(function.name.clone());
+            description.set_functions.extend(function.gives_rows.then(|| function.name.clone()));
             description.aggregates.extend(function.is_aggregate.then(|| function.name.clone()));
         }
         // The fingerprint of a table covers the types of its columns.
@@ -108,7 +108,12 @@ fn note_names(
         // Up to PostgreSQL 15, a view's tree also names the view itself.
         let Some(id) = node.number("relid").filter(|id| *id != 0 && Some(*id) != view) else { continue };
         let relation = objects.relation(id)?;
-        let usage = description.relations.entry(relation.tag_name()).or_default();
+        let usage = description.relations.entry(relation.tag_name()).or_insert_with(|| Usage {
+            is_view: relation.definition.is_some(),
+            definition: relation.outline.as_deref().map(|sql| sql.trim_end_matches(';').to_owned()),
+            unique_indexes: relation.unique_indexes.clone(),
+            ..Usage::default()
+        });
         if view.is_none() && node.kind() == "RANGETBLENTRY" {
             *usage.mentions.get_or_insert(0) += 1;
         }
