@@ -331,9 +331,9 @@ async fn a_viewer_is_named_in_the_query_and_a_header_that_clients_may_have_chang
     }
     server.read("draft/10/1?viewer=kim", &[]).await.is(400, "JSON");
     server.read("draft/10/1?viewer=1", &[("freshline-viewer", "2")]).await.is(400, "once");
-    for name in ["kim", "Jos%C3%A9", "%31", "1, 2"] {
-        server.read("draft/10/1", &[("freshline-viewer", name)]).await.is(400, "?viewer=");
+    for not_encoded in ["José", "100%", "%E9", "1, 2"] {
+        server.read("draft/10/1", &[("freshline-viewer", not_encoded)]).await.is(400, "percent-encoded");
     }
-    let uuid = [("freshline-viewer", "123e4567-e89b-12d3-a456-426614174000")];
-    server.read("draft/10/1", &uuid).await.is(404, "not-found");
+    server.read("draft/10/1", &[("freshline-viewer", "%31")]).await.is(200, "secret");
+    server.read("draft/10/1", &[("freshline-viewer", "Jos%C3%A9")]).await.is(404, "not-found");
 }

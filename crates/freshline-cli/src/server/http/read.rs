@@ -139,7 +139,7 @@ pub(super) fn options(headers: &HeaderMap) -> Result<Options, Fault> {
             if options.viewer.is_some() {
                 return Err(Fault::input("send one Freshline-Viewer"));
             }
-            options.viewer = Some(viewer_of_header(value.as_bytes())?.to_owned());
+            options.viewer = Some(viewer_of_header(value.as_bytes())?);
         }
     }
     Ok(options)

@@ -79,18 +79,13 @@ fn decode(piece: &str) -> Result<Cow<'_, str>, Fault> {
     decoded.ok_or_else(|| Fault::input("the URL is not percent-encoded UTF-8: write %25 for a percent sign"))
 }
 
-/// Reads `Freshline-Viewer`. Clients trim a header's spaces and send it as Latin-1, so by the time that a name
-/// arrives there, it may be someone else's. No name is taken, since a changed one cannot be told from the others.
-pub(super) fn viewer_of_header(value: &[u8]) -> Result<&str, Fault> {
-    let is_integer = value.strip_prefix(b"-").unwrap_or(value).iter().all(u8::is_ascii_digit);
-    let fits_uuid = |(place, byte): (usize, &u8)| match place {
-        8 | 13 | 18 | 23 => *byte == b'-',
-        _ => byte.is_ascii_hexdigit(),
-    };
-    let is_uuid = value.len() == 36 && value.iter().enumerate().all(fits_uuid);
-    std::str::from_utf8(value).ok().filter(|_| is_integer || is_uuid).ok_or_else(|| {
+/// Reads `Freshline-Viewer`, which is percent-encoded. Clients trim a header's spaces and send it as Latin-1, so a
+/// name that travels as it is may arrive as someone else's.
+pub(super) fn viewer_of_header(value: &[u8]) -> Result<String, Fault> {
+    let encoded = std::str::from_utf8(value).ok().filter(|_| value.iter().all(u8::is_ascii_graphic));
+    encoded.and_then(|encoded| decode(encoded).ok()).map(Cow::into_owned).ok_or_else(|| {
         Fault::input(
-            r#"Freshline-Viewer takes an integer or a UUID, since clients change other text in a header: name the viewer as ?viewer="kim", in URL-encoded JSON, or in each read of a batch"#,
+            r#"Freshline-Viewer must be percent-encoded UTF-8, as in Jos%C3%A9: encode it, or name the viewer as ?viewer="kim", in URL-encoded JSON"#,
         )
     })
 }
