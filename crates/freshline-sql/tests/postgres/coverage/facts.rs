@@ -111,8 +111,7 @@ async fn a_commit_costs_no_look_and_a_migration_only_that_of_its_own_table() {
         follower.poll().await;
         let log = server.log().split_off(before);
         // Surveys, statements of a look at the whole catalog, and descriptions.
-        ["freshline.outlines(", "parameters: $1 = NULL", "CREATE FUNCTION pg_temp"]
-            .map(|it| log.matches(it).count())
+        ["freshline.outlines(", ": $1 = NULL", "CREATE FUNCTION pg_temp"].map(|it| log.matches(it).count())
     };
     assert_eq!(work_after("INSERT INTO t1 VALUES (1); CREATE TABLE unwatched (id int)").await, [0, 0, 0]);
     assert_eq!(work_after("ANALYZE t1").await, [1, 0, 0]);
