@@ -28,21 +28,29 @@ pub(super) enum Target {
     Any,
 }
 
-/// One statement that runs all of `steps` or none, whether or not it is run in a transaction.
+/// One statement that runs `steps` together. If it cannot get all their locks, it commits them one by one.
 pub(super) fn statement(steps: &[Step], target: Target) -> String {
-    let array = |names: Vec<&String>| {
-        format!("ARRAY[{}]", Vec::from_iter(names.iter().map(|it| string(it))).join(", "))
+    let for_each_step = |name: fn(&Step) -> Option<&str>| {
+        let names = steps.iter().map(|step| name(step).map_or("NULL".into(), string));
+        format!("ARRAY[{}]", Vec::from_iter(names).join(", "))
     };
-    let mut statements: Vec<_> =
-        steps.iter().map(|step| step.sql.clone()).filter(|sql| !sql.is_empty()).collect();
+    let with_sql = steps.iter().zip(1..).filter(|(step, _)| !step.sql.is_empty());
+    let mut statements: Vec<_> = with_sql
+        .map(|(step, number)| format!("IF step IN (0, {number}) THEN\n{}\nEND IF;", step.sql))
+        .collect();
     let takes_locks = !statements.is_empty();
-    let edits: Vec<_> = steps.iter().flat_map(|step| &step.edits).collect();
-    if !edits.is_empty() {
-        statements.push(format!("PERFORM freshline.store({});", jsonb(&edits)));
+    if steps.iter().any(|step| !step.edits.is_empty()) {
+        // One call, since each rewrites the whole manifest while the locks are held.
+        let edits = jsonb(&Vec::from_iter(steps.iter().map(|step| &step.edits)));
+        statements.push(format!(
+            "PERFORM freshline.store(jsonb_path_query_array(CASE step WHEN 0 THEN edits ELSE edits->(step - 1) END, '$[*][*]'))\n\
+             FROM (SELECT {edits}) of_each_step (edits);"
+        ));
     }
     let block = fill(include_str!("../sql/patiently.sql"), |hole| match (hole, target) {
-        ("tables", _) => array(steps.iter().filter_map(|step| step.table.as_ref()).collect()),
-        ("dropped", _) => array(steps.iter().filter_map(|step| step.dropped.as_ref()).collect()),
+        ("count", _) => steps.len().to_string(),
+        ("tables", _) => for_each_step(|step| step.table.as_deref()),
+        ("dropped", _) => for_each_step(|step| step.dropped.as_deref()),
         ("statements", _) => statements.join("\n\n"),
         ("takes_locks", _) => takes_locks.to_string(),
         (_, Target::Seen { manifest_hash: Some(hash) }) => format!("manifest_hash IS DISTINCT FROM {hash}"),

@@ -1,7 +1,7 @@
 //! Installs, upgrades and removes what Freshline keeps in a database.
 //!
 //! A migration is a list of steps, each of which leaves the database sound. `install` commits them one by one, so
-//! it never holds up the writers of two tables at once. A script must be one statement, and takes them together.
+//! it never holds up the writers of two tables at once. A script may run in a transaction, so it tries them together.
 
 mod layout;
 mod manifest;

@@ -5,7 +5,7 @@ DECLARE
   callers_path text := pg_catalog.current_setting('search_path');
   callers_timeout text := pg_catalog.current_setting('lock_timeout');
   detection interval := pg_catalog.current_setting('deadlock_timeout');
-  began timestamptz := pg_catalog.clock_timestamp();
+  began timestamptz;
   patience interval;
   attempt_ends timestamptz;
   locks text[];
@@ -13,7 +13,14 @@ DECLARE
   busy_locks text[] := '{}';
   manifest_hash bigint;
 BEGIN
+-- Step 0 is all the steps together. They are taken one by one only if their tables are never free at one moment.
+<<steps>>
+FOR step IN 0..@count@ LOOP
+IF step > 0 THEN
+  COMMIT;
+END IF;
 SET LOCAL search_path = pg_catalog, pg_temp;
+began := clock_timestamp();
 FOR attempt IN 0..1000000 LOOP
   patience := least(interval '50 ms' * 2 ^ (attempt % 5), interval '500 ms', detection / 2);
   BEGIN
@@ -30,14 +37,16 @@ FOR attempt IN 0..1000000 LOOP
     -- Otherwise a parent comes before its partitions.
     locks := ARRAY(
       WITH RECURSIVE family (id, depth) AS (
-        SELECT to_regclass(watched)::oid, 0 FROM unnest(@tables@::text[]) watched
+        SELECT to_regclass(watched)::oid, 0 FROM unnest(@tables@::text[]) WITH ORDINALITY t (watched, number)
+        WHERE step IN (0, number)
         UNION
         SELECT inhrelid, depth + 1 FROM family JOIN pg_inherits ON inhparent = id
       ), wanted (id, depth, mode) AS (
         SELECT id, depth, 'SHARE ROW EXCLUSIVE' FROM family
         UNION ALL
         SELECT tgrelid, (tgparentid <> 0)::integer - 2, 'ACCESS EXCLUSIVE' FROM pg_trigger
-        WHERE tgname = ANY (@dropped@::name[])
+        JOIN unnest(@dropped@::name[]) WITH ORDINALITY d (dropped, number) ON tgname = dropped
+        WHERE step IN (0, number)
       )
       SELECT command FROM wanted JOIN pg_class c ON c.oid = id,
         format('LOCK TABLE ONLY %s IN %s MODE', id::regclass, mode) command
@@ -60,10 +69,16 @@ FOR attempt IN 0..1000000 LOOP
 
 @statements@
 
+    EXIT steps WHEN step = 0;
     EXIT;
   EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     busy_locks := next_lock || busy_locks;
     IF clock_timestamp() > began + interval '30 s' THEN
+      IF step = 0 AND @count@ > 1 THEN
+        RAISE WARNING 'the tables were never free at one moment, so each is now committed by itself. Inside a '
+          'transaction that fails: run this outside one, or run `freshline install`';
+        EXIT;
+      END IF;
       RAISE lock_not_available USING MESSAGE = format('for 30 seconds, other transactions held %s',
         coalesce(substring(next_lock FROM 'ONLY (.*) IN '), 'the tables of the schema freshline'));
     END IF;
@@ -81,6 +96,7 @@ FOR attempt IN 0..1000000 LOOP
     END;
   END IF;
   PERFORM pg_sleep_for(patience * (1 + 2 * random()));
+END LOOP;
 END LOOP;
 PERFORM set_config('lock_timeout', callers_timeout, true), set_config('search_path', callers_path, true);
 END
