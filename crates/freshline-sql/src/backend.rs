@@ -4,11 +4,11 @@ use async_trait::async_trait;
 use freshline_core::Result;
 use freshline_core::backend::{Invalidation, Log, Outbox, Source};
 
-use crate::schema::Inspect;
-use crate::statement::Statement;
-use crate::tracker::Tracker;
-use crate::watch::Needs;
-use crate::{Installation, Sql};
+use crate::catalog::schema::Inspect;
+use crate::catalog::watch::Needs;
+use crate::database::{Installation, Sql};
+use crate::query::statement::Statement;
+use crate::query::tracker::Tracker;
 
 /// What is particular to one database.
 #[async_trait]
@@ -36,7 +36,7 @@ pub(crate) trait Backend: Inspect + Log + Source + Outbox {
     }
 
     /// Stores the [reconciled](Needs::reconcile) `needs` for its namespace,
-    /// [merges](crate::watch::merge) the watches of all namespaces, and makes the triggers match.
+    /// [merges](crate::catalog::watch::merge) the watches of all namespaces, and makes the triggers match.
     /// It writes nothing when nothing differs.
     async fn install(&self, needs: &Needs) -> Result<Installation>;
 

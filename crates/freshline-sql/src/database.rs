@@ -9,10 +9,12 @@ use freshline_core::{Error, Result};
 use serde::Serialize;
 
 use crate::backend::Backend;
-use crate::check::Survey;
-use crate::plan::Parsed;
-use crate::watch::Unused;
-use crate::{Check, Dialect, Settings, Setup, Table, TableWatch, table};
+use crate::catalog::name::Dialect;
+use crate::catalog::table::{self, Table};
+use crate::catalog::watch::Unused;
+use crate::install::check::{Check, Survey};
+use crate::query::plan::Parsed;
+use crate::settings::{Settings, Setup, TableWatch};
 
 /// Connects to the database that `settings` names. Nothing needs to be installed yet.
 pub async fn connect(settings: &Settings) -> Result<Database> {
@@ -189,7 +191,11 @@ impl Database {
     /// # Ok(()) }
     /// ```
     pub fn identifier(&self, name: &str) -> String {
-        if crate::statement::is_reserved(name) { crate::quote(name) } else { self.dialect().spell(name) }
+        if crate::query::statement::is_reserved(name) {
+            crate::catalog::name::quote(name)
+        } else {
+            self.dialect().spell(name)
+        }
     }
 
     async fn apply(&self, setup: &Setup, unused: Unused) -> Result<Installation> {

@@ -8,50 +8,31 @@
 // With one database compiled in, the parts of the shared code that serve the other have no caller.
 #![cfg_attr(not(all(feature = "postgres", feature = "sqlite")), allow(dead_code))]
 
-mod analysis;
 mod backend;
 mod catalog;
-mod check;
 mod database;
-mod description;
-mod json;
-mod key_query;
-mod keyed;
-mod lists;
-mod name;
-mod plan;
-mod planned;
+mod install;
 #[cfg(feature = "postgres")]
 mod postgres;
-mod reads;
-mod rows;
-mod schema;
+mod query;
 mod settings;
-mod shape;
 mod source_url;
-mod spelling;
 #[cfg(feature = "sqlite")]
 mod sqlite;
-mod state;
-mod statement;
-mod subscriber;
-mod table;
 #[cfg(test)]
 mod tests;
-mod tracker;
-mod watch;
 
-pub use check::DependencyReport;
+pub use catalog::name::Dialect;
+pub use catalog::table::{Field, ForeignKey, Table};
 pub use database::{Database, Installation};
-pub use name::Dialect;
-pub use table::{Field, ForeignKey, Table};
+pub use install::check::DependencyReport;
 
 // What the `freshline` crate is wired with.
 #[doc(hidden)]
 pub use crate::{
-    check::{CacheReport, Check},
+    catalog::name::quote,
     database::{Sql, connect},
-    name::quote,
+    install::check::{CacheReport, Check},
     settings::{Computed, Settings, Setup, TableWatch},
     source_url::anchor_url,
 };

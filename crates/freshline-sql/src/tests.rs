@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::Dialect::{Postgres, Sqlite};
-use crate::statement::Statement;
+use crate::catalog::name::Dialect::{Postgres, Sqlite};
+use crate::query::statement::Statement;
 
 pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }

@@ -4,31 +4,12 @@
 //! call is one statement or one short transaction, and keeps nothing in its session that it could not do
 //! without, so a pooler in transaction mode may stand in between.
 
-mod address;
-mod batch;
 mod catalog;
-mod change;
 mod connection;
-mod describe;
-mod direct;
-mod errors;
-mod guard;
-mod inspect;
 mod install;
 mod log;
-mod outbox;
-mod outline;
-mod pool;
 mod query;
-mod registry;
-mod replanning;
-mod server;
-mod session;
-mod tls;
-mod trigger;
-mod tripwire;
-mod types;
-mod values;
+mod storage;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -40,16 +21,21 @@ use freshline_core::{Error, Result};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use self::address::Address;
-use self::connection::{Argument, Connection};
-use self::pool::{Pool, Transaction};
-use self::server::{Purpose, Server};
-use self::session::Session;
+use self::catalog::types;
+use self::connection::address::Address;
+use self::connection::pool::{Pool, Transaction};
+use self::connection::server::{Purpose, Server};
+use self::connection::session::Session;
+use self::connection::socket::{Argument, Connection};
+use self::log::{change, change_log, monitor};
+use self::query::replanning;
 use crate::backend::Backend;
-use crate::statement::Statement;
-use crate::tracker::Tracker;
-use crate::watch::Needs;
-use crate::{Dialect, Installation, Settings, Sql};
+use crate::catalog::name::Dialect;
+use crate::catalog::watch::Needs;
+use crate::database::{Installation, Sql};
+use crate::query::statement::Statement;
+use crate::query::tracker::Tracker;
+use crate::settings::Settings;
 
 /// Connections for everything but polls and loads.
 const CHORE_CONNECTIONS: usize = 4;
@@ -67,8 +53,8 @@ struct Postgres {
     replica: Option<Arc<Pool>>,
     listen: Option<Address>,
     tracker: Tracker,
-    guarding: guard::Guarding,
-    last_poll: Mutex<Option<log::LastPoll>>,
+    guarding: monitor::Guarding,
+    last_poll: Mutex<Option<change_log::LastPoll>>,
     /// As the last look at the whole catalog found them.
     types: ArcSwap<types::Types>,
     replanned: Mutex<Option<tokio::time::Instant>>,
@@ -99,7 +85,7 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
         replica: replica.map(|replica| Pool::new(&replica, Purpose::Loads, settings.max_loads)),
         listen,
         tracker: Tracker::new(Dialect::Postgres, settings.log),
-        guarding: guard::Guarding::default(),
+        guarding: monitor::Guarding::default(),
         last_poll: Mutex::default(),
         types: ArcSwap::default(),
         replanned: Mutex::default(),
@@ -131,7 +117,7 @@ impl Postgres {
             let connection = chores.take().await?;
             let renewed = async {
                 connection.begin(Transaction::Write).await?;
-                connection.run(include_str!("sql/renew.sql")).await
+                connection.run(include_str!("log/renew.sql")).await
             };
             let renewed = renewed.await;
             connection.end(renewed)
@@ -147,9 +133,9 @@ fn unsteady() -> Error {
 /// Quotes text as a string that every session reads alike.
 fn string(text: &str) -> String {
     if text.contains('\\') {
-        format!("E{}", crate::name::literal(&text.replace('\\', "\\\\")))
+        format!("E{}", crate::catalog::name::literal(&text.replace('\\', "\\\\")))
     } else {
-        crate::name::literal(text)
+        crate::catalog::name::literal(text)
     }
 }
 
@@ -169,19 +155,19 @@ impl Backend for Postgres {
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        install::warnings(self).await
+        install::warnings::warnings(self).await
     }
 
     async fn install(&self, needs: &Needs) -> Result<Installation> {
-        install::install(self, needs).await
+        install::installer::install(self, needs).await
     }
 
     async fn install_sql(&self, needs: &Needs) -> Result<String> {
-        install::script(self, needs).await
+        install::installer::script(self, needs).await
     }
 
     async fn uninstall(&self, namespace: &str) -> Result<Installation> {
-        install::uninstall(self, namespace).await
+        install::installer::uninstall(self, namespace).await
     }
 
     fn append_sql(&self, invalidations: &[Invalidation]) -> Sql {

@@ -5,22 +5,11 @@
 //! live in a [file of their own](side); and a trigger [prunes](prune) the log where it can.
 
 mod catalog;
-mod clock;
-mod describe;
-mod entry;
-mod errors;
-mod file;
+mod connection;
 mod install;
 mod log;
-mod log_statement;
-mod outbox;
-mod prune;
-mod repair;
-mod side;
-mod source;
+mod query;
 mod storage;
-mod triggers;
-mod value;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -31,15 +20,22 @@ use freshline_core::backend::{Invalidation, Origin};
 use freshline_core::{Error, Result};
 use parking_lot::Mutex;
 
-use self::errors::{Failure, Outcome, check_format, is_statements_fault};
-use self::file::File;
+use self::catalog::{describe, inventory};
+use self::connection::errors::Outcome;
+use self::connection::file::File;
+use self::connection::side;
+use self::install::plan;
+use self::log::prune;
+use self::storage::{backup, entry, tables};
 use crate::backend::Backend;
-use crate::description::Descriptions;
-use crate::schema::{Inspect, Schema};
-use crate::state::State;
-use crate::tracker::Tracker;
-use crate::watch::Needs;
-use crate::{Dialect, Installation, Settings, Sql};
+use crate::catalog::name::Dialect;
+use crate::catalog::schema::{Inspect, Schema};
+use crate::catalog::watch::Needs;
+use crate::database::{Installation, Sql};
+use crate::query::description::Descriptions;
+use crate::query::state::State;
+use crate::query::tracker::Tracker;
+use crate::settings::Settings;
 
 /// The layout of Freshline's tables in the application's file.
 const FORMAT: i64 = 2;
@@ -54,10 +50,10 @@ struct Sqlite {
     /// Counts prepared queries, since each may add to the relations that a poll reports.
     prepared: AtomicU64,
     pruned_at: Mutex<Option<Instant>>,
-    /// Whether any schema so far had a trigger that [may fail midway](catalog::Survey::may_fail_midway).
+    /// Whether any schema so far had a trigger that [may fail midway](inventory::Survey::may_fail_midway).
     may_fail_midway: AtomicBool,
     /// Taken at the last look that found the installation whole.
-    backup: Mutex<Option<Arc<repair::Backup>>>,
+    backup: Mutex<Option<Arc<backup::Backup>>>,
 }
 
 pub(crate) async fn connect(settings: &Settings) -> Result<Arc<dyn Backend>> {
@@ -114,8 +110,8 @@ impl Inspect for Sqlite {
         let look = self.file.run(move |db| {
             // After an error the connection is closed, which ends the transaction.
             db.execute_batch("BEGIN")?;
-            let survey = catalog::Survey::read(db)?;
-            let backup = survey.schema.lease.map(|lease| repair::Backup::take(db, lease)).transpose()?;
+            let survey = inventory::Survey::read(db)?;
+            let backup = survey.schema.lease.map(|lease| backup::Backup::take(db, lease)).transpose()?;
             let describe =
                 |sql: String| Ok((sql.clone(), describe::describe(db, &sql, &survey.schema.catalog)?));
             let described = statements.into_iter().map(describe).collect::<Outcome<_>>()?;
@@ -147,33 +143,33 @@ impl Backend for Sqlite {
     }
 
     async fn tune(&self) -> Result<Vec<String>> {
-        self.file.run(|db| install::turn_on_wal(db)).await
+        self.file.run(|db| plan::turn_on_wal(db)).await
     }
 
     async fn untuned(&self) -> Result<Option<String>> {
         let fault = "the file is not in WAL mode, so a read can make a write fail: run `freshline install`";
-        Ok((!self.file.read(install::is_wal).await?).then(|| fault.into()))
+        Ok((!self.file.read(plan::is_wal).await?).then(|| fault.into()))
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        self.file.read(repair::warnings).await
+        self.file.read(backup::warnings).await
     }
 
     async fn install(&self, needs: &Needs) -> Result<Installation> {
         let (needs, retention) = (needs.clone(), self.retention);
-        self.file.run(move |db| install::apply(db, &needs.namespace, retention, Some(&needs))).await
+        self.file.run(move |db| plan::apply(db, &needs.namespace, retention, Some(&needs))).await
     }
 
     async fn install_sql(&self, needs: &Needs) -> Result<String> {
         let (needs, retention) = (needs.clone(), self.retention);
-        self.file.read(move |db| install::script(db, retention, &needs)).await
+        self.file.read(move |db| plan::script(db, retention, &needs)).await
     }
 
     async fn uninstall(&self, namespace: &str) -> Result<Installation> {
         let (namespace, retention, file) = (namespace.to_owned(), self.retention, self.file.clone());
         let removal = self.file.run(move |db| {
-            let done = install::apply(db, &namespace, retention, None)?;
-            if storage::Storage::read(db)?.is_empty() {
+            let done = plan::apply(db, &namespace, retention, None)?;
+            if tables::Storage::read(db)?.is_empty() {
                 side::remove(&file)?;
             }
             Ok(done)

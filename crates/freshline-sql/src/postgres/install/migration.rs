@@ -1,9 +1,9 @@
 //! The steps of a migration, and the SQL that runs them without harming the application's transactions.
 
-use super::layout::jsonb;
-use super::manifest::Edit;
+use crate::postgres::storage::layout::jsonb;
+use crate::postgres::storage::manifest::Edit;
+use crate::postgres::storage::trigger::dollar_quoted;
 use crate::postgres::string;
-use crate::postgres::trigger::dollar_quoted;
 
 /// One change. The database is in a sound state before it and after it.
 #[derive(Default)]
@@ -47,7 +47,7 @@ pub(super) fn statement(steps: &[Step], target: Target) -> String {
              FROM (SELECT {edits}) of_each_step (edits);"
         ));
     }
-    let block = fill(include_str!("../sql/patiently.sql"), |hole| match (hole, target) {
+    let block = fill(include_str!("patiently.sql"), |hole| match (hole, target) {
         ("count", _) => steps.len().to_string(),
         ("tables", _) => for_each_step(|step| step.table.as_deref()),
         ("dropped", _) => for_each_step(|step| step.dropped.as_deref()),
@@ -61,7 +61,7 @@ pub(super) fn statement(steps: &[Step], target: Target) -> String {
 }
 
 /// Fills each `@hole@` of a template in one pass, so that what is filled in stays as it is.
-pub(super) fn fill(template: &str, value: impl Fn(&str) -> String) -> String {
+pub(crate) fn fill(template: &str, value: impl Fn(&str) -> String) -> String {
     let pieces = template.split('@').enumerate();
     pieces.map(|(index, piece)| if index % 2 == 0 { piece.to_owned() } else { value(piece) }).collect()
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use freshline_core::{Error, Result};
 use serde_json::json;
 
-use super::layout;
-use super::manifest::{Edit, Manifest, Standing, Watched};
 use super::migration::{Step, Target};
-use crate::postgres::catalog::Look;
+use crate::catalog::subscriber::Subscriber;
+use crate::catalog::watch::{Held, Needs, Reconciled, Unused, Watch, Watches, merge};
+use crate::postgres::catalog::inventory::Look;
+use crate::postgres::storage::layout;
+use crate::postgres::storage::manifest::{Edit, Manifest, Standing, Watched};
+use crate::postgres::storage::trigger::{self, Trigger};
 use crate::postgres::string;
-use crate::postgres::trigger::{self, Trigger};
-use crate::subscriber::Subscriber;
-use crate::watch::{Held, Needs, Reconciled, Unused, Watch, Watches, merge};
 
 /// A database as it was found.
 pub(super) struct Found {

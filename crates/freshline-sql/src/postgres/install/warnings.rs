@@ -6,15 +6,15 @@ use freshline_core::{Result, Span};
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
-use super::manifest;
 use crate::postgres::Postgres;
-use crate::postgres::catalog::seconds;
-use crate::postgres::pool::Transaction;
+use crate::postgres::catalog::inventory::seconds;
+use crate::postgres::connection::pool::Transaction;
+use crate::postgres::storage::manifest;
 
 /// How far running nodes may fall behind with pruning before that is reported.
 const PRUNING_SLACK: Duration = Duration::from_secs(300);
 
-/// From `sql/concerns.sql`.
+/// From `concerns.sql`.
 #[derive(Deserialize)]
 struct Concerns {
     oldest_seconds: Option<f64>,
@@ -25,7 +25,7 @@ struct Concerns {
     unreadable: Vec<String>,
 }
 
-pub(in crate::postgres) async fn warnings(postgres: &Postgres) -> Result<Vec<String>> {
+pub(crate) async fn warnings(postgres: &Postgres) -> Result<Vec<String>> {
     let settings = &postgres.settings;
     if !settings.log {
         return Ok(Vec::new());
@@ -40,10 +40,8 @@ pub(in crate::postgres) async fn warnings(postgres: &Postgres) -> Result<Vec<Str
     if !connection.end(asked)? {
         return Ok(Vec::new());
     }
-    let concerns: Concerns = postgres
-        .chores
-        .json(include_str!("../sql/concerns.sql"), &[(&settings.namespace, Type::TEXT)])
-        .await?;
+    let concerns: Concerns =
+        postgres.chores.json(include_str!("concerns.sql"), &[(&settings.namespace, Type::TEXT)]).await?;
     Ok(concerns.in_words(settings.log_retention))
 }
 

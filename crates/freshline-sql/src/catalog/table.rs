@@ -1,0 +1,97 @@
+//! Tables, as applications and `freshline init` see them.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::relation::{Catalog, Kind};
+use super::watch;
+
+/// A table. Column names are the catalog's: [`Database::identifier`](crate::Database::identifier) writes one for SQL.
+///
+/// ```
+#[doc = include_str!("../example.txt")]
+/// let tables = admin.database()?.tables().await?;
+/// let notes = tables.iter().find(|table| table.name == "notes").unwrap();
+/// assert_eq!(notes.primary_key, ["id"]);
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Table {
+    /// As in tags: `notes`, `crm."My Notes"`. That is also its name in SQL, unless it is a reserved word.
+    pub name: String,
+    /// In order.
+    pub columns: Vec<Field>,
+    /// Empty if it has none.
+    pub primary_key: Vec<String>,
+    /// The columns of each unique index, the primary key included.
+    pub unique: Vec<Vec<String>>,
+    /// Its references to other tables.
+    pub foreign_keys: Vec<ForeignKey>,
+    /// Whether the connection's role has its owner's rights, which installing a trigger takes.
+    pub is_owned: bool,
+}
+
+/// A reference from one table to another.
+///
+/// ```
+#[doc = include_str!("../example.txt")]
+/// let tables = admin.database()?.tables().await?;
+/// let notes = tables.iter().find(|table| table.name == "notes").unwrap();
+/// assert_eq!(notes.foreign_keys[0].columns, ["account_id"]);
+/// assert_eq!(notes.foreign_keys[0].table, "accounts");
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ForeignKey {
+    /// The referring columns.
+    pub columns: Vec<String>,
+    /// The [name](Table::name) of the table referred to.
+    pub table: String,
+}
+
+/// A column of a table or a result.
+///
+/// ```
+#[doc = include_str!("../example.txt")]
+/// let tables = admin.database()?.tables().await?;
+/// let notes = tables.iter().find(|table| table.name == "notes").unwrap();
+/// let id = &notes.columns[0];
+/// assert_eq!((id.name.as_str(), id.type_name.as_str()), ("id", "INTEGER"));
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Field {
+    /// Unquoted.
+    pub name: String,
+    /// As the database calls it. Empty where SQLite has no declared type.
+    pub type_name: String,
+}
+
+impl Field {
+    pub(crate) fn new(name: &str, type_name: &str) -> Self {
+        Self { name: name.into(), type_name: type_name.into() }
+    }
+}
+
+/// See [`Database::tables`](crate::Database::tables).
+pub(crate) fn followable(catalog: &Catalog) -> Vec<Table> {
+    let parents = catalog.relations.values().filter(|relation| relation.kind == Kind::Partitioned);
+    let partitions: BTreeSet<_> = parents.flat_map(|parent| &parent.children).collect();
+    let tables = catalog.relations.iter().filter(|(name, relation)| {
+        !relation.row_security
+            && !relation.name.starts_with("freshline_")
+            && relation.schema != "freshline"
+            && !partitions.contains(name)
+            && watch::obstacle(catalog, relation).is_none()
+    });
+    let tables = tables.map(|(name, relation)| Table {
+        name: name.clone(),
+        columns: relation.columns.iter().map(|it| Field::new(&it.name, &it.type_name)).collect(),
+        primary_key: relation.primary_key.clone(),
+        unique: relation.unique.clone(),
+        foreign_keys: relation.foreign_keys.clone(),
+        is_owned: !relation.owned_by_another,
+    });
+    tables.collect()
+}

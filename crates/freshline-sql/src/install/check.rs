@@ -1,0 +1,241 @@
+//! Holds a whole configuration against the database: for `check` to print, and for `install` to act on.
+
+use std::collections::BTreeSet;
+
+use freshline_core::{Error, Result, Template};
+use serde::Serialize;
+
+use crate::catalog::name::Dialect;
+use crate::catalog::schema::{Inspect, Schema};
+use crate::catalog::subscriber::Subscriber;
+use crate::catalog::watch::{self, Needs, Unused, Watches};
+use crate::query::plan::{Parsed, Plan};
+use crate::query::reads::Read;
+use crate::settings::{Computed, Setup};
+
+/// What [`Database::check`](crate::Database::check) found.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Check {
+    /// The query caches and then the computed ones, in the order given.
+    pub caches: Vec<CacheReport>,
+    /// What must be fixed in the installation, the watches or the subscribers.
+    pub problems: Vec<String>,
+    /// What works, but may surprise.
+    pub warnings: Vec<String>,
+}
+
+impl Check {
+    /// Whether there is no problem, here or in any cache.
+    pub fn is_ok(&self) -> bool {
+        self.problems.is_empty() && self.caches.iter().all(|cache| cache.problems.is_empty())
+    }
+}
+
+/// What the database says of one cache.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct CacheReport {
+    /// Its name.
+    pub cache: String,
+    /// What its entries depend on.
+    pub dependencies: Vec<DependencyReport>,
+    /// The type of each part of the key. Empty for a computed cache.
+    pub parameters: Vec<String>,
+    /// Where its version comes from and what that does, if it has one.
+    pub version: Option<String>,
+    /// Whether a probe proves its entries, and not the log.
+    pub probed: bool,
+    /// What must be fixed, each with the cause and the fix.
+    pub problems: Vec<String>,
+    /// What works, but may surprise.
+    pub warnings: Vec<String>,
+}
+
+/// One dependency of a cache.
+///
+/// ```
+#[doc = include_str!("../example.txt")]
+/// // SELECT title FROM notes WHERE id = $1
+/// let check = admin.check().await?;
+/// let dependency = &check.caches[0].dependencies[0];
+/// assert_eq!(dependency.template.to_string(), "notes.id=$1");
+/// assert_eq!(dependency.whole_table, None);
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct DependencyReport {
+    /// `notes.id=$1`, or `notes`.
+    pub template: Template,
+    /// The other columns of a joint tag. A change only counts if its row matches these too.
+    pub together_with: Vec<Template>,
+    /// Why it is a whole table, if it is.
+    pub whole_table: Option<String>,
+    /// The columns whose updates invalidate entries. `None` is all of them.
+    pub columns: Option<Vec<String>>,
+}
+
+/// A setup, planned against the database as it is now.
+pub(crate) struct Survey {
+    pub(crate) check: Check,
+    needs: Needs,
+    /// The problems that installing would not cure.
+    mistakes: Vec<String>,
+}
+
+impl Survey {
+    pub(crate) async fn new(
+        setup: &Setup,
+        dialect: Dialect,
+        log: bool,
+        database: &dyn Inspect,
+    ) -> Result<Self> {
+        let parsed: Vec<_> = setup.queries.iter().map(|spec| Parsed::new(dialect, spec)).collect();
+        let statements: Vec<_> = parsed.iter().flatten().flat_map(Parsed::statements).collect();
+        let (schema, described) = database.inspect(&statements).await?;
+        let (namespace, lease) = (setup.namespace.clone(), setup.lease);
+        let needs = Needs {
+            namespace,
+            lease,
+            watches: Watches::new(),
+            subscribers: Vec::new(),
+            unused: Unused::Keep,
+        };
+        let mut survey = Self { check: Check::default(), needs, mistakes: Vec::new() };
+        for (spec, parsed) in setup.queries.iter().zip(parsed) {
+            let plan = parsed.and_then(|parsed| Plan::new(&parsed, &schema, &described, log));
+            survey.add_cache(&spec.cache, plan.map(report_query), &schema);
+        }
+        for cache in &setup.computed {
+            survey.add_cache(&cache.cache, report_computed(cache, &schema, log), &schema);
+        }
+        survey.add_rest(setup, &schema, log);
+        Ok(survey)
+    }
+
+    /// What to install, unless the setup has a mistake.
+    pub(crate) fn needs(self, unused: Unused) -> Result<Needs> {
+        if self.mistakes.is_empty() {
+            Ok(Needs { unused, ..self.needs })
+        } else {
+            Err(Error::Config(self.mistakes.join("\n")))
+        }
+    }
+
+    fn add_cache(&mut self, cache: &str, planned: Result<(CacheReport, Watches)>, schema: &Schema) {
+        let (mut report, watches) = planned.unwrap_or_else(|error| {
+            self.mistakes.push(format!("cache {cache:?}: {error}"));
+            (CacheReport { problems: vec![error.to_string()], ..CacheReport::default() }, Watches::new())
+        });
+        report.cache = cache.to_owned();
+        report.problems.extend(self.need(&watches, schema));
+        let relations = watches.keys().filter_map(|table| schema.catalog.relations.get(table));
+        report.warnings.extend(relations.flat_map(|relation| relation.warnings.iter().cloned()));
+        self.check.caches.push(report);
+    }
+
+    /// Takes in the `[watch]` sections, the subscribers and the lease.
+    fn add_rest(&mut self, setup: &Setup, schema: &Schema, log: bool) {
+        let (mut watches, mut mistakes) = watch::sections(&setup.watches, &schema.catalog);
+        for subscription in &setup.subscriptions {
+            match Subscriber::new(subscription, &schema.catalog, &mut watches) {
+                Ok(mut subscriber) => {
+                    for cache in self.check.caches.iter().filter(|it| setup.downstream.contains(&it.cache)) {
+                        subscriber.cover(cache, &self.needs.watches, &schema.catalog);
+                    }
+                    self.needs.subscribers.push(subscriber);
+                }
+                Err(error) => mistakes.push(format!("subscriber {:?}: {error}", subscription.name)),
+            }
+        }
+        if log {
+            self.check.problems = self.need(&watches, schema);
+            match schema.lease {
+                None => self
+                    .check
+                    .problems
+                    .push("the change log is not installed: run `freshline install`".into()),
+                Some(stored) if stored != setup.lease => self.check.warnings.push(format!(
+                    "nodes use the stored lease of {stored:?}, not {:?}: `freshline install` shortens it, \
+                     and `freshline install --prune` also lengthens it",
+                    setup.lease
+                )),
+                Some(_) => {}
+            }
+        } else if !setup.watches.is_empty() || !setup.subscriptions.is_empty() {
+            mistakes.push("watches and subscribers need the change log: remove them, or log = false".into());
+        }
+        self.check.problems.extend(mistakes.iter().cloned());
+        self.mistakes.extend(mistakes);
+    }
+
+    /// Adds watches to the needs, and says which of them are not installed.
+    fn need(&mut self, watches: &Watches, schema: &Schema) -> Vec<String> {
+        for (table, watch) in watches {
+            self.needs.watches.entry(table.clone()).or_default().add(watch);
+        }
+        watches.iter().filter_map(|(table, watch)| schema.gap(table, watch)).collect()
+    }
+}
+
+fn report_query(plan: Plan) -> (CacheReport, Watches) {
+    let dependencies = plan.reads.iter().flat_map(Read::lines).map(|mut line| DependencyReport {
+        template: line.templates.remove(0),
+        together_with: line.templates,
+        whole_table: line.whole_table,
+        columns: line.columns.names().map(|names| names.iter().cloned().collect()),
+    });
+    let spares = plan.watches.values().any(|watch| watch.version.is_some());
+    let version = match (&plan.probe, &plan.version_column) {
+        (Some(probe), _) if probe.separate => Some("version_query, which is probed".into()),
+        (Some(_), Some(column)) => Some(format!("column {column}, which is probed")),
+        (_, Some(column)) if spares => Some(format!("column {column}, which spares entries that hold it")),
+        (_, Some(column)) => Some(format!("column {column}, which is only reported")),
+        (_, None) => None,
+    };
+    let mut warnings = plan.warnings.clone();
+    if plan.version_column.is_some() && !spares && !plan.watches.is_empty() {
+        warnings.push(
+            "version_column spares no entry here: that takes one row of one table, selected by a unique \
+             column, with the table's own integer version"
+                .into(),
+        );
+    }
+    let report = CacheReport {
+        dependencies: dependencies.collect(),
+        parameters: plan.parameters.iter().map(|parameter| parameter.type_name.clone()).collect(),
+        version,
+        probed: plan.probe.is_some(),
+        warnings,
+        ..CacheReport::default()
+    };
+    (report, plan.watches)
+}
+
+fn report_computed(cache: &Computed, schema: &Schema, log: bool) -> Result<(CacheReport, Watches)> {
+    let (catalog, mut watches, mut seen) = (&schema.catalog, Watches::new(), BTreeSet::new());
+    if log {
+        watch::add_computed(cache, catalog, &mut watches)?;
+    }
+    let mut report = CacheReport::default();
+    for template in cache.depends_on.iter().filter(|template| seen.insert(template.tag())) {
+        let tag = template.tag();
+        let whole_table = match tag.column_and_value() {
+            _ if tag.is_own() || !log => None,
+            None => Some("depends_on names no column".into()),
+            Some((name, value)) => {
+                let column = catalog.find_column(catalog.find_written(tag.table_name())?.1, name)?;
+                if let (None, Err(wanted)) = (template.parameter(), column.spelling.parse(value)) {
+                    return Err(Error::Config(format!("the value in `{template}` must be {wanted}")));
+                }
+                (!column.can_tag()).then(|| crate::query::analysis::unspellable(column))
+            }
+        };
+        report.dependencies.push(DependencyReport {
+            template: template.clone(),
+            together_with: Vec::new(),
+            whole_table,
+            columns: None,
+        });
+    }
+    report.version = cache.version_column.as_ref().map(|column| format!("column {column}, from the loader"));
+    Ok((report, watches))
+}

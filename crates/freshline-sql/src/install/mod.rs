@@ -1,0 +1,3 @@
+//! Holds a configuration against the database, and decides what must be installed.
+
+pub(crate) mod check;

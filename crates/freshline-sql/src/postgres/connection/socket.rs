@@ -1,0 +1,195 @@
+//! One socket to PostgreSQL or to a pooler, and the ways to run statements on it.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+
+use freshline_core::{Error, Result};
+use futures_util::future::{BoxFuture, maybe_done};
+use futures_util::poll;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{AsyncMessage, Client, Row, SimpleQueryMessage, Statement};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::address::Address;
+use super::direct::is_direct;
+use super::errors;
+use crate::postgres::log::tripwire::SetWires;
+
+const KEPT_STATEMENTS: usize = 512;
+
+/// A parameter and its type.
+pub(crate) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
+
+/// A statement that is sent when it is first polled.
+pub(crate) type Request<'a, T = Vec<Row>> = BoxFuture<'a, Result<T, tokio_postgres::Error>>;
+
+/// Why a connection could not be opened.
+pub(crate) enum Refusal {
+    /// The server, the database or the role has no connection to spare.
+    Full(Error),
+    Other(Error),
+}
+
+impl Refusal {
+    pub(crate) fn into_error(self) -> Error {
+        let (Self::Full(error) | Self::Other(error)) = self;
+        error
+    }
+}
+
+/// Dropping it closes the socket.
+pub(crate) struct Connection {
+    pub(crate) client: Client,
+    /// It is proved to have a session to itself. If not, the next transaction may run in another session,
+    /// and nothing may outlast a transaction.
+    pub(crate) direct: bool,
+    pub(crate) wires: Mutex<SetWires>,
+    statements: Mutex<HashMap<Box<str>, Statement, foldhash::fast::RandomState>>,
+    /// The task that drives the socket holds the receiver.
+    alive: mpsc::Sender<()>,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl Connection {
+    /// Connects, and changes nothing in the session. Notifications go to `signals`.
+    pub(crate) async fn open(address: &Address, signals: Option<mpsc::Sender<String>>) -> Result<Self> {
+        Self::try_open(address, signals).await.map_err(Refusal::into_error)
+    }
+
+    /// The same, for a caller that can make do when the server is full.
+    pub(crate) async fn try_open(
+        address: &Address,
+        signals: Option<mpsc::Sender<String>>,
+    ) -> Result<Self, Refusal> {
+        let opening = async {
+            let (client, mut socket) = address.connect().await?;
+            let (alive, driving) = mpsc::channel(1);
+            let _driver = AbortOnDropHandle::new(tokio::spawn(async move {
+                let _driving = driving;
+                while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
+                    if let (AsyncMessage::Notification(signal), Some(signals)) = (message, &signals) {
+                        let _ = signals.try_send(signal.payload().to_owned());
+                    }
+                }
+            }));
+            let direct = !address.pooled && is_direct(&client).await?;
+            Ok(Self { client, direct, wires: Mutex::default(), statements: Mutex::default(), alive, _driver })
+        };
+        let refusal = |error: tokio_postgres::Error| {
+            let is_full = error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS);
+            let error = errors::connecting(&error, address.setting);
+            if is_full { Refusal::Full(error) } else { Refusal::Other(error) }
+        };
+        match timeout(address.patience(), opening).await {
+            Ok(opened) => opened.map_err(refusal),
+            Err(_) => Err(Refusal::Other(Error::Unavailable(format!(
+                "cannot reach PostgreSQL at source.{}: no answer in {:?}",
+                address.setting,
+                address.patience()
+            )))),
+        }
+    }
+
+    /// Prepares `sql` once for each direct connection. Behind a pooler there is nothing to prepare.
+    pub(crate) async fn statement(
+        &self,
+        sql: &str,
+        types: impl Iterator<Item = Type>,
+    ) -> Result<Option<Statement>, tokio_postgres::Error> {
+        if !self.direct {
+            return Ok(None);
+        }
+        if let Some(known) = self.statements.lock().get(sql) {
+            return Ok(Some(known.clone()));
+        }
+        let statement = self.client.prepare_typed(sql, &types.collect::<Vec<_>>()).await?;
+        let mut statements = self.statements.lock();
+        if statements.len() >= KEPT_STATEMENTS {
+            statements.clear();
+        }
+        statements.insert(sql.into(), statement.clone());
+        Ok(Some(statement))
+    }
+
+    /// Waits until the socket has closed.
+    pub(crate) async fn closed(&self) {
+        self.alive.closed().await;
+    }
+
+    /// Runs statements that have no parameters.
+    pub(crate) async fn run(&self, sql: &str) -> Result<()> {
+        self.client.batch_execute(sql).await.map_err(errors::own)
+    }
+
+    /// The same, and gives the first column of the last row, which is empty if there is none.
+    pub(crate) async fn last_value(&self, sql: &str) -> Result<String, tokio_postgres::Error> {
+        let value = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => row.try_get(0).ok()?.map(String::from),
+            _ => None,
+        };
+        Ok(self.client.simple_query(sql).await?.iter().rev().find_map(value).unwrap_or_default())
+    }
+
+    /// Runs a statement that is not worth preparing, and reads the JSON value that it gives.
+    pub(crate) async fn json<T: DeserializeOwned>(&self, sql: &str) -> Result<T> {
+        self.json_with(sql, &[]).await
+    }
+
+    /// The same with parameters, for which the statement is then planned.
+    pub(crate) async fn json_with<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        arguments: &[Argument<'_>],
+    ) -> Result<T> {
+        read_json(&self.client.query_typed(sql, arguments).await.map_err(errors::own)?)
+    }
+
+    pub(crate) async fn query(
+        &self,
+        sql: &str,
+        arguments: &[Argument<'_>],
+    ) -> Result<Vec<Row>, tokio_postgres::Error> {
+        let types: Vec<Type> = arguments.iter().map(|(_, kind)| kind.clone()).collect();
+        match self.statement(sql, types.into_iter()).await? {
+            Some(statement) => {
+                let values: Vec<_> = arguments.iter().map(|(value, _)| *value).collect();
+                self.client.query(&statement, &values).await
+            }
+            None => self.client.query_typed(sql, arguments).await,
+        }
+    }
+}
+
+/// Sends every request before it waits for any. The driver sends one when it is first polled, and the
+/// combinators do not promise to poll in order.
+pub(crate) async fn pipeline<T>(requests: Vec<Request<'_, T>>) -> Vec<Result<T, tokio_postgres::Error>> {
+    let mut sent: Vec<_> = requests.into_iter().map(maybe_done).collect();
+    for request in &mut sent {
+        let _ = poll!(request);
+    }
+    let mut results = Vec::with_capacity(sent.len());
+    for request in &mut sent {
+        (&mut *request).await;
+        results.extend(std::pin::Pin::new(request).take_output());
+    }
+    results
+}
+
+/// Reads the JSON text in the first column of the first row. NULL and no row are JSON's null.
+pub(crate) fn read_json<T: DeserializeOwned>(rows: &[Row]) -> Result<T> {
+    let text = rows.first().map(|row| row.try_get::<_, Option<&str>>(0)).transpose().map_err(errors::own)?;
+    serde_json::from_str(text.flatten().unwrap_or("null")).map_err(|error| {
+        // The parser's own message may quote a value.
+        Error::Config(format!(
+            "the schema `freshline` gave an answer that this release cannot read as {} (at {}): \
+             upgrade Freshline, or run DROP SCHEMA freshline CASCADE and install again",
+            std::any::type_name::<T>(),
+            error.column()
+        ))
+    })
+}

@@ -1,0 +1,112 @@
+//! Installs, upgrades and removes what Freshline keeps in a database.
+//!
+//! A migration is a list of steps, each of which leaves the database sound. `install` commits them one by one, so
+//! it never holds up the writers of two tables at once. A script may run in a transaction, so it tries them together.
+
+use freshline_core::{Error, Result};
+use tokio_postgres::error::SqlState;
+
+use super::migration::{Step, Target, statement};
+use super::plan::{Found, Plan};
+use crate::catalog::watch::Needs;
+use crate::database::Installation;
+use crate::postgres::catalog::inspector;
+use crate::postgres::connection::errors;
+use crate::postgres::connection::pool::Transaction;
+use crate::postgres::storage::manifest::Standing;
+use crate::postgres::{Postgres, unsteady};
+
+/// How often to plan again because another installation came in between.
+const ATTEMPTS: usize = 1000;
+
+pub(crate) async fn install(postgres: &Postgres, needs: &Needs) -> Result<Installation> {
+    migrate(postgres, |found, target| found.install(needs, target)).await
+}
+
+pub(crate) async fn uninstall(postgres: &Postgres, namespace: &str) -> Result<Installation> {
+    migrate(postgres, |found, _| Ok(found.uninstall(namespace))).await
+}
+
+pub(crate) async fn script(postgres: &Postgres, needs: &Needs) -> Result<String> {
+    let plan = find(postgres).await?.install(needs, Target::Any)?;
+    let heading = "-- Freshline's change log and triggers. Run this as the owner of the tables.";
+    Ok(format!("{heading}\n{}\n", statement(&plan.steps, Target::Any)))
+}
+
+async fn migrate(postgres: &Postgres, plan: impl Fn(&Found, Target) -> Result<Plan>) -> Result<Installation> {
+    let mut changes = Vec::new();
+    'planning: for _ in 0..ATTEMPTS {
+        let found = find(postgres).await?;
+        let mut target = Target::Seen { manifest_hash: found.standing.manifest_hash };
+        let Plan { steps, unused } = plan(&found, target)?;
+        for step in steps {
+            match take(postgres, &step, target, changes.len()).await? {
+                Taken::Done(next) => target = next,
+                Taken::Overtaken => continue 'planning,
+            }
+            changes.push(step.change);
+            // The first step has brought the schema up to date, and only now can the triggers be examined.
+            if !found.manifest.is_current() {
+                continue 'planning;
+            }
+        }
+        return Ok(Installation { changes, unused });
+    }
+    Err(unsteady())
+}
+
+async fn find(postgres: &Postgres) -> Result<Found> {
+    let connection = postgres.chores.take().await?;
+    let found = async {
+        connection.begin(Transaction::Snapshot).await?;
+        let standing = Standing::read(&connection).await?;
+        let manifest = standing.manifest(&connection).await?;
+        let look = inspector::look(&connection, true).await?;
+        connection.run("COMMIT").await.map(|()| Found { standing, manifest, look })
+    };
+    let found = found.await;
+    connection.end(found)
+}
+
+enum Taken {
+    /// With the target of the next step.
+    Done(Target),
+    /// Another installation has changed the manifest since the step was planned.
+    Overtaken,
+}
+
+/// Takes one step in a transaction of its own, after `done` others.
+async fn take(postgres: &Postgres, step: &Step, target: Target, done: usize) -> Result<Taken> {
+    let connection = postgres.chores.take().await?;
+    let taken = async {
+        connection.begin(Transaction::Write).await?;
+        // The statement keeps its own deadline.
+        connection.run("SET LOCAL statement_timeout = 0").await?;
+        match connection.client.batch_execute(&statement(std::slice::from_ref(step), target)).await {
+            Ok(()) => {
+                let manifest_hash = Standing::read(&connection).await?.manifest_hash;
+                connection.run("COMMIT").await.map(|()| Taken::Done(Target::Seen { manifest_hash }))
+            }
+            Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => {
+                connection.run("ROLLBACK").await.map(|()| Taken::Overtaken)
+            }
+            Err(error) => Err(refusal(&error, done)),
+        }
+    };
+    let taken = taken.await;
+    connection.end(taken)
+}
+
+fn refusal(error: &tokio_postgres::Error, done: usize) -> Error {
+    let cause = errors::complaint(error);
+    let outcome = if done == 0 { "nothing was changed" } else { "it stopped part of the way, which is safe" };
+    if errors::is_passing(error) {
+        Error::Unavailable(format!("{outcome}: {cause}. Try again when no long transaction holds the tables"))
+    } else {
+        Error::Config(format!(
+            "{outcome}: {cause}. This takes the primary, and a role that owns the tables and may create a schema: \
+             connect as that role, or have it run what `freshline install --sql` prints. If another role installed \
+             Freshline first, that role must upgrade it, and run SELECT freshline.share_with('ROLE') for this one"
+        ))
+    }
+}

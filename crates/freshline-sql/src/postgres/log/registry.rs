@@ -1,0 +1,112 @@
+//! The nodes that a settle waits for. Their table is unlogged, so no step here waits for a disk.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use freshline_core::backend::{Log, Member, NodeId, Position, Registry, Roll};
+use freshline_core::{Error, Result};
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_postgres::types::Type;
+
+use super::change::Snapshot;
+use crate::postgres::Postgres;
+use crate::postgres::catalog::inventory::seconds;
+use crate::postgres::connection::socket::Connection;
+
+/// How often the listening connection is tested, and how long it may take to answer.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+struct Rolled {
+    epoch: i64,
+    snapshot: Snapshot,
+    lease: f64,
+    embargo: f64,
+    members: Vec<(i64, bool, Option<i64>, Option<i64>)>,
+}
+
+impl Postgres {
+    async fn for_members(&self, sql: &str, members: &[NodeId]) -> Result<()> {
+        let ids: Vec<i64> = members.iter().map(|member| member.0.cast_signed()).collect();
+        self.chores.query(sql, &[(&ids, Type::INT8_ARRAY)]).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Registry for Postgres {
+    async fn register(&self, member: NodeId) -> Result<()> {
+        self.for_members(
+            "INSERT INTO freshline.freshline_members (id) SELECT unnest($1) ON CONFLICT DO NOTHING",
+            &[member],
+        )
+        .await
+    }
+
+    async fn remove(&self, members: &[NodeId]) -> Result<()> {
+        self.for_members("DELETE FROM freshline.freshline_members WHERE id = ANY ($1)", members).await
+    }
+
+    async fn expel(&self, members: &[NodeId]) -> Result<()> {
+        self.for_members(
+            "UPDATE freshline.freshline_members SET expelled = true WHERE id = ANY ($1)",
+            members,
+        )
+        .await
+    }
+
+    async fn acknowledge(&self, member: NodeId, position: &Position) -> Result<()> {
+        let [id, epoch, order] = [member.0, position.epoch, position.order()].map(u64::cast_signed);
+        let sql = "UPDATE freshline.freshline_members SET epoch = $2, reached = $3 WHERE id = $1";
+        self.chores
+            .query(sql, &[(&id, Type::INT8), (&epoch, Type::INT8), (&order, Type::INT8)])
+            .await
+            .map(drop)
+    }
+
+    async fn roll(&self) -> Result<Roll> {
+        let rolled: Rolled = self.in_epoch(include_str!("members.sql"), &[]).await?;
+        let members = rolled.members.into_iter().map(|(id, expelled, epoch, order)| Member {
+            id: NodeId(id.cast_unsigned()),
+            expelled,
+            acknowledged: epoch.map(i64::cast_unsigned).zip(order.map(i64::cast_unsigned)),
+        });
+        Ok(Roll {
+            position: rolled.snapshot.in_epoch(rolled.epoch),
+            members: members.collect(),
+            lease: seconds(rolled.lease),
+            embargo: seconds(rolled.embargo),
+        })
+    }
+
+    async fn begin_settle(&self) -> Result<Roll> {
+        let (roll, position) = tokio::try_join!(self.roll(), self.position())?;
+        Ok(if position.reaches(&roll.position) { Roll { position, ..roll } } else { roll })
+    }
+
+    async fn signal(&self, text: &str) -> Result<()> {
+        self.chores.query("SELECT pg_notify('freshline', $1)", &[(&text, Type::TEXT)]).await.map(drop)
+    }
+
+    async fn listen(&self, signals: mpsc::Sender<String>) -> Result<()> {
+        let connection =
+            Connection::open(self.listen.as_ref().unwrap_or(self.chores.address()), Some(signals)).await?;
+        if !connection.direct {
+            // LISTEN would stay with a session that the pooler hands to others.
+            tracing::info!(
+                "settles rely on polling behind a pooler: set source.listen_url to a direct address to speed them up"
+            );
+            drop(connection);
+            return std::future::pending().await;
+        }
+        // Repeating LISTEN changes nothing, and shows that the server still answers.
+        while let Ok(listening) = timeout(HEARTBEAT, connection.run("LISTEN freshline")).await {
+            listening?;
+            if timeout(HEARTBEAT, connection.closed()).await.is_ok() {
+                break;
+            }
+        }
+        Err(Error::Unavailable("the connection that listens for signals was lost".into()))
+    }
+}

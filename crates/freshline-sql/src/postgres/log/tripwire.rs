@@ -1,0 +1,135 @@
+//! Learns in constant time that none of the followed relations has been altered.
+//!
+//! Without a superuser there are no event triggers. But PostgreSQL must itself notice when an object changes,
+//! to discard the plans that mention it. A tripwire is a prepared statement that mentions many objects, reads
+//! none, and gives a number that is drawn when it is planned. While the number stays, none of them has changed.
+//!
+//! One wire covers everything and runs with each poll. When it trips, one wire for each group of relations
+//! tells where to look. A wire also trips for no cause that matters here, such as an ANALYZE.
+//!
+//! Other sessions hear of a change just after its commit becomes visible, and before the committer's client
+//! does. So a wire runs after its poll, and a relation is surveyed after its wire was set:
+//!   1. the wire is planned
+//!   2. the survey takes its snapshot
+//!
+//! A change that was announced before 1 is visible at 2, and any other trips the wire again.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Write;
+
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
+use tokio_postgres::{Client, Error, Row, Statement};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::footprint::{Outline, Outlines};
+use crate::catalog::name::quote;
+use crate::postgres::connection::socket::{Connection, Request};
+
+const GROUPS: u64 = 32;
+/// A relation with more partitions and indexes than this has a group to itself.
+const CROWD: usize = 32;
+
+/// The statement of one wire.
+struct Wire {
+    sql: String,
+    /// A hash of `sql`.
+    id: u64,
+}
+
+impl Wire {
+    fn over<'a>(outlines: impl Iterator<Item = &'a Outline> + Clone) -> Self {
+        // Each OID must be a constant of its own: an array's text would not count as a mention.
+        let mut mentions = String::from("ARRAY['0'");
+        for class in outlines.clone().flat_map(|outline| &outline.classes) {
+            let _ = write!(mentions, ",'{class}'");
+        }
+        mentions.push_str("]::oid[] IS NULL");
+        for function in outlines.flat_map(|outline| &outline.functions) {
+            let _ = write!(mentions, " OR freshline.{}() IS NULL", quote(function));
+        }
+        let sql = include_str!("tripwire.sql").replace("{mentions}", &mentions);
+        Self { id: xxh3_64(sql.as_bytes()), sql }
+    }
+}
+
+struct Group {
+    wire: Wire,
+    tag_names: Vec<String>,
+}
+
+/// The wires for a set of outlines.
+pub(crate) struct Tripwires {
+    whole: Wire,
+    groups: Vec<Group>,
+}
+
+/// The wires that are set in one session, by [`Wire::id`].
+#[derive(Default)]
+pub(crate) struct SetWires(HashMap<u64, SetWire>);
+
+#[derive(Clone)]
+struct SetWire {
+    statement: Statement,
+    /// What it gave when it was set.
+    plan: i64,
+}
+
+impl Tripwires {
+    pub(crate) fn new(outlines: &Outlines) -> Self {
+        let mut members = HashMap::<u64, Vec<_>>::new();
+        for (tag_name, outline) in outlines {
+            let hash = xxh3_64(tag_name.as_bytes());
+            let group = if outline.classes.len() > CROWD { hash } else { hash % GROUPS };
+            members.entry(group).or_default().push((tag_name, &**outline));
+        }
+        let group = |members: Vec<(&String, &Outline)>| Group {
+            wire: Wire::over(members.iter().map(|(_, outline)| *outline)),
+            tag_names: members.iter().map(|(tag_name, _)| (*tag_name).clone()).collect(),
+        };
+        let mut whole = Wire::over(outlines.values().map(|outline| &**outline));
+        // It is a statement of its own even if a group's has the same text.
+        whole.id = !whole.id;
+        Self { whole, groups: members.into_values().map(group).collect() }
+    }
+
+    /// A request that gives a row if the wire over everything is set in this session and has not tripped.
+    pub(crate) fn test<'a>(&self, connection: &'a Connection) -> Request<'a> {
+        let wire = connection.wires.lock().0.get(&self.whole.id).cloned();
+        let testing = async move {
+            let Some(SetWire { statement, plan }) = wire else { return Ok(Vec::new()) };
+            let mut rows = connection.client.query(&statement, &[]).await?;
+            rows.retain(|row: &Row| row.try_get::<_, i64>(0).is_ok_and(|now| now == plan));
+            Ok(rows)
+        };
+        testing.boxed()
+    }
+
+    /// Sets every wire in this session. Gives the relations whose own wire had tripped, or had not been set.
+    pub(crate) async fn reset(&self, connection: &Connection) -> Result<BTreeSet<String>, Error> {
+        // If this fails, no wire counts as set.
+        let SetWires(before) = std::mem::take(&mut *connection.wires.lock());
+        // The wire over everything comes first, so that it trips for whatever a group's wire is too early for.
+        let whole = set(&connection.client, &self.whole, &before).await?;
+        let setting = self.groups.iter().map(|group| set(&connection.client, &group.wire, &before));
+        let (mut after, mut suspects) = (HashMap::new(), BTreeSet::new());
+        for (group, wire) in self.groups.iter().zip(try_join_all(setting).await?) {
+            if before.get(&group.wire.id).is_none_or(|before| before.plan != wire.plan) {
+                suspects.extend(group.tag_names.iter().cloned());
+            }
+            // Groups of missing relations have the same wire. Keeping the first plan can only trip it again.
+            after.entry(group.wire.id).or_insert(wire);
+        }
+        after.insert(self.whole.id, whole);
+        *connection.wires.lock() = SetWires(after);
+        Ok(suspects)
+    }
+}
+
+async fn set(client: &Client, wire: &Wire, before: &HashMap<u64, SetWire>) -> Result<SetWire, Error> {
+    let statement = match before.get(&wire.id) {
+        Some(known) => known.statement.clone(),
+        None => client.prepare(&wire.sql).await?,
+    };
+    Ok(SetWire { plan: client.query_one(&statement, &[]).await?.try_get(0)?, statement })
+}

@@ -1,0 +1,330 @@
+//! Runs the SQL of query caches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use freshline_core::backend::{Bound, Loaded, Query, QuerySpec, Source};
+use freshline_core::{Error, Members, Part, Parts, Result, Rows, Tag, Template, Version, limits};
+use serde_json::Value;
+use tokio::time::Instant;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
+
+use super::batch::{Batch, Gives, Output, Ran, Step};
+use crate::catalog::name::Dialect;
+use crate::postgres::connection::errors;
+use crate::postgres::connection::pool::Pool;
+use crate::postgres::{Postgres, string, unsteady};
+use crate::query::description::{Parameter, refused};
+use crate::query::key_query::{KEY_ROWS, KeyQuery};
+use crate::query::plan::{Plan, Probe, probed_version};
+use crate::query::planned::Planned;
+use crate::query::rows::BatchSize;
+use crate::query::statement::Statement;
+
+/// With no poll to notice a migration, failing loads look at the schema again, at most this often.
+const REPLAN_PAUSE: Duration = Duration::from_secs(1);
+
+#[async_trait]
+impl Source for Postgres {
+    fn identity(&self) -> String {
+        self.session.identity().to_owned()
+    }
+
+    fn incarnation(&self) -> u64 {
+        self.session.incarnation()
+    }
+
+    fn spell(&self, tag: &Tag) -> Option<Tag> {
+        self.tracker.state()?.spell(tag)
+    }
+
+    async fn prepare(&self, spec: &QuerySpec) -> Result<Arc<dyn Query>> {
+        self.prepare_all(std::slice::from_ref(spec)).await?.swap_remove(0)
+    }
+
+    async fn prepare_all(&self, specs: &[QuerySpec]) -> Result<Vec<Result<Arc<dyn Query>>>> {
+        Ok(self.tracker.prepare_all(specs, self).await?.into_iter().map(|it| self.query(it)).collect())
+    }
+
+    fn has_replica(&self) -> bool {
+        self.replica.is_some() && self.settings.log
+    }
+
+    async fn record_stamp(&self, stamp: &[u8]) -> Result<()> {
+        let sql = "INSERT INTO freshline.freshline_stamps VALUES ($1, $2) ON CONFLICT (namespace) DO UPDATE SET stamp = $2";
+        self.chores
+            .query(sql, &[(&self.settings.namespace, Type::TEXT), (&stamp, Type::BYTEA)])
+            .await
+            .map(drop)
+    }
+}
+
+impl Postgres {
+    /// See [`Backend::denial`](crate::backend::Backend::denial). Privileges are checked only when a statement runs.
+    pub(crate) async fn try_reading(&self, statement: &Statement) -> Result<Option<String>> {
+        let steps = [privilege_check(&statement.text, statement.parameters)];
+        let keys = [std::iter::repeat_n(Part::NULL, statement.parameters).collect()];
+        let size = BatchSize::default();
+        let batch = Batch { opening: None, steps: &steps, keys: &keys, size: &size, is_prepared: false };
+        let connection = self.loads.take().await?;
+        let ran = batch.run(&connection).await;
+        match connection.end(ran.and_then(|mut ran| ran.outputs.swap_remove(0))) {
+            Err(error) if errors::is_passing(&error) => Err(errors::unavailable(&error)),
+            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                Ok(Some(format!("{}: GRANT it to the role in source.url", errors::describe(&error))))
+            }
+            // Any other fault is the planning's to name, or comes from the NULLs.
+            _ => Ok(None),
+        }
+    }
+
+    fn query(&self, planned: Result<Arc<Planned>>) -> Result<Arc<dyn Query>> {
+        Ok(Arc::new(Prepared { database: self.this.upgrade().ok_or_else(unsteady)?, planned: planned? }))
+    }
+}
+
+struct Prepared {
+    database: Arc<Postgres>,
+    planned: Arc<Planned>,
+}
+
+/// A statement that reads no row, and fails if the role may not run `sql`.
+fn privilege_check(sql: &str, parameters: usize) -> Step<'static> {
+    Step { sql: format!("SELECT FROM (\n{sql}\n) found LIMIT 0"), parameters, gives: Gives::Rows }
+}
+
+/// A statement that gives each row of `sql` as JSON, or NULL for one that is too large to be an answer.
+///
+/// The revisions in its text keep a migration that gives a name a new meaning from finding the statement that
+/// was prepared before.
+fn as_json<'a>(plan: &'a Plan, sql: &str, parameters: &[Parameter], rows: Rows) -> Step<'a> {
+    // Either clause also keeps the server from computing `json` twice.
+    let limit = if rows == Rows::One { "LIMIT 2" } else { "OFFSET 0" };
+    let (revision, code) = (plan.revision, plan.code.as_ref().map_or(0, |code| code.revision));
+    let sql = format!(
+        "SELECT CASE WHEN pg_catalog.octet_length(json) OPERATOR(pg_catalog.<=) {} THEN json END \
+         FROM (SELECT pg_catalog.to_json(found.*)::pg_catalog.text FROM (\n{sql}\n) found {limit}) written (json) \
+         -- {revision} {code}",
+        limits::VALUE_BYTES
+    );
+    Step { sql, parameters: parameters.len(), gives: Gives::Answer(plan) }
+}
+
+/// The query as JSON with its added columns, and then one row with the sets of keys that are selected.
+fn with_keys(plan: &Plan) -> Step<'_> {
+    let (sql, gives) =
+        (plan.keys.with_added_columns(Dialect::Postgres, &plan.sql), Gives::AnswerAndKeys(plan));
+    let sets: Vec<_> =
+        plan.keys.selected().map(|set| format!("ARRAY(SELECT key FROM {})", KeyQuery::name(set))).collect();
+    if sets.is_empty() {
+        return Step { gives, ..as_json(plan, &sql, &plan.parameters, plan.rows) };
+    }
+    let rows = as_json(plan, "TABLE returned", &plan.parameters, plan.rows);
+    let definitions =
+        plan.keys.definitions(|_, column| format!("SELECT {column} FROM returned LIMIT {}", KEY_ROWS + 1));
+    let limit = if plan.rows == Rows::One { "LIMIT 2" } else { "" };
+    // The query comes first, so that it gives the parameters their types.
+    let sql = format!(
+        "WITH returned AS (SELECT * FROM (\n{sql}\n) found {limit}), {}\n{}\n\
+         UNION ALL SELECT pg_catalog.json_build_array({})::pg_catalog.text",
+        definitions.join(", "),
+        rows.sql,
+        sets.join(", ")
+    );
+    Step { sql, gives, ..rows }
+}
+
+fn probe_step<'a>(plan: &'a Plan, probe: &Probe) -> Step<'a> {
+    Step {
+        gives: if probe.separate { Gives::Rows } else { Gives::Answer(plan) },
+        ..as_json(plan, &probe.sql, &probe.parameters, Rows::One)
+    }
+}
+
+/// The version in what a probe gave for one key.
+fn version(probed: Output<'_>) -> Option<Version> {
+    let rows = match probed {
+        Output::Written(answer) => return answer.ok()?.version(),
+        Output::Rows(rows) => rows,
+    };
+    // Its type is not known here, and two decimals that round to one float must not pass as equal.
+    let value = |row: &tokio_postgres::Row| {
+        let Members(columns) = serde_json::from_str(row.try_get(0).ok()?).ok()?;
+        let text = columns.first()?.1.get();
+        let exact = |value: &Value| value.is_null() || value.is_string() || value.is_i64();
+        Some(serde_json::from_str(text).ok().filter(exact).unwrap_or_else(|| text.into()))
+    };
+    probed_version(&rows.iter().map(value).collect::<Option<Vec<_>>>()?)
+}
+
+/// One key's answer, from its query alone or from its query between two probes.
+fn answer(key: &Parts, outputs: Vec<Output<'_>>) -> Result<Loaded> {
+    let (mut written, mut versions) = (None, Vec::new());
+    for output in outputs {
+        match output {
+            Output::Written(answer) => written = Some(answer?),
+            probed => versions.push(version(probed)),
+        }
+    }
+    // A version that is the same before and after the query is the version of its rows.
+    let probed = if let [before, after, ..] = &versions[..] {
+        before.clone().filter(|_| before == after)
+    } else {
+        None
+    };
+    Ok(written.ok_or_else(unsteady)?.finish(key, probed))
+}
+
+/// What a batch gave, once the faults of the statement itself have been sorted out.
+struct Answers<T> {
+    opened: Vec<tokio_postgres::Row>,
+    /// One for each key.
+    answers: Vec<Result<T>>,
+}
+
+impl Prepared {
+    /// Runs the steps for each key, and has `read` make something of what they gave.
+    async fn run<T>(
+        &self,
+        pool: &Arc<Pool>,
+        opening: Option<&Step<'_>>,
+        steps: &[Step<'_>],
+        keys: &[Parts],
+        read: fn(&Parts, Vec<Output<'_>>) -> Result<T>,
+    ) -> Result<Answers<T>> {
+        // An error in data belongs to its key. Any other is the statement's or the server's.
+        let is_shared =
+            |error: &tokio_postgres::Error| !matches!(errors::class(error), "21" | "22" | "23" | "P0");
+        let mut is_prepared = true;
+        loop {
+            let (connection, size) = (pool.take().await?, BatchSize::default());
+            let ran = Batch { opening, steps, keys, size: &size, is_prepared }.run(&connection).await;
+            let loaded = ran.and_then(|Ran { opened, outputs }| {
+                let answers = keys.iter().zip(outputs).map(|(key, outputs)| match outputs {
+                    Err(error) if is_shared(&error) => Err(error),
+                    own => Ok(own.map_err(|error| key_error(&error)).and_then(|outputs| read(key, outputs))),
+                });
+                Ok(Answers { opened, answers: answers.collect::<Result<_, _>>()? })
+            });
+            match connection.end(loaded) {
+                Ok(loaded) => return Ok(loaded),
+                Err(error) if errors::is_passing(&error) => return Err(errors::unavailable(&error)),
+                // A prepared statement keeps its parameters' types, even if a migration has replaced them.
+                Err(_) if is_prepared => is_prepared = false,
+                Err(error) => return Err(refused(&errors::describe(&error))),
+            }
+        }
+    }
+
+    /// Looks at the schema again after the database has refused a statement.
+    async fn replan(&self) {
+        let database = &*self.database;
+        {
+            let mut last = database.replanned.lock();
+            if last.is_some_and(|last| last.elapsed() < REPLAN_PAUSE) {
+                return;
+            }
+            *last = Some(Instant::now());
+        }
+        let is_this = |query: &Planned| std::ptr::eq(query, &*self.planned);
+        if let Err(error) = database.tracker.refresh_and_replan(database, is_this).await {
+            tracing::debug!(%error, "could not look at the schema after a failed load");
+        }
+    }
+
+    async fn load_from(
+        &self,
+        pool: &Arc<Pool>,
+        opening: Option<&Step<'_>>,
+        keys: &[Parts],
+    ) -> Result<Answers<Loaded>> {
+        let plan = self.planned.plan()?;
+        if plan.learns() {
+            match self.run(pool, opening, &[with_keys(&plan)], keys, answer).await {
+                // Fetching keys never fails a read, so any error is looked into without them.
+                Ok(found) if found.answers.iter().any(|it| matches!(it, Err(Error::Load(_)))) => {}
+                Err(Error::Config(_)) => {
+                    return self
+                        .load_rows(&plan, pool, opening, keys)
+                        .await
+                        .inspect(|_| plan.stop_learning());
+                }
+                done => return done,
+            }
+        }
+        self.load_rows(&plan, pool, opening, keys).await
+    }
+
+    /// Loads the rows alone.
+    async fn load_rows(
+        &self,
+        plan: &Plan,
+        pool: &Arc<Pool>,
+        opening: Option<&Step<'_>>,
+        keys: &[Parts],
+    ) -> Result<Answers<Loaded>> {
+        let query = [as_json(plan, &plan.sql, &plan.parameters, plan.rows)];
+        let probing =
+            || plan.probe.as_ref().filter(|probe| probe.separate).map(|probe| probe_step(plan, probe));
+        let steps: Vec<_> = probing().into_iter().chain(query).chain(probing()).collect();
+        let loaded = self.run(pool, opening, &steps, keys, answer).await;
+        if matches!(loaded, Err(Error::Config(_))) {
+            self.replan().await;
+        }
+        loaded
+    }
+}
+
+/// The server names the parameter in the context of an error when it cannot parse one.
+fn key_error(error: &tokio_postgres::Error) -> Error {
+    let cause = errors::describe(error);
+    if error.as_db_error().and_then(|it| it.where_()).is_some_and(|context| context.contains(" $")) {
+        Error::Input(format!("the database does not accept the key: {cause}"))
+    } else {
+        Error::load(format!("the query failed for this key: {cause}"))
+    }
+}
+
+#[async_trait]
+impl Query for Prepared {
+    fn bind(&self, key: &Parts) -> Result<Bound> {
+        self.planned.bind(key)
+    }
+
+    fn templates(&self) -> Vec<Template> {
+        self.planned.templates()
+    }
+
+    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Loaded>>> {
+        Ok(self.load_from(&self.database.loads, None, keys).await?.answers)
+    }
+
+    async fn load_replica(&self, keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<Loaded>>)>> {
+        let Some(replica) = &self.database.replica else { return Ok(None) };
+        let namespace = string(&self.database.settings.namespace);
+        let sql = format!("SELECT stamp FROM freshline.freshline_stamps WHERE namespace = {namespace}");
+        let opening = Step { sql, parameters: 0, gives: Gives::Rows };
+        let Answers { opened, answers } = self.load_from(replica, Some(&opening), keys).await?;
+        Ok(opened.first().and_then(|row| row.try_get(0).ok()).map(|stamp| (stamp, answers)))
+    }
+
+    fn has_probe(&self) -> bool {
+        self.planned.has_probe()
+    }
+
+    async fn probe(&self, keys: &[Parts]) -> Result<Vec<Option<Version>>> {
+        let plan = self.planned.plan()?;
+        let Some(probe) = &plan.probe else { return Ok(vec![None; keys.len()]) };
+        // A `version_query` need not read the query's tables, so it would not notice that a grant is gone.
+        let opening = probe.separate.then(|| privilege_check(&plan.sql, plan.parameters.len()));
+        let read = |_: &Parts, outputs: Vec<Output<'_>>| Ok(outputs.into_iter().next().and_then(version));
+        let probed =
+            self.run(&self.database.loads, opening.as_ref(), &[probe_step(&plan, probe)], keys, read).await;
+        if matches!(probed, Err(Error::Config(_))) {
+            self.replan().await;
+        }
+        Ok(probed?.answers.into_iter().map(|version| version.ok().flatten()).collect())
+    }
+}

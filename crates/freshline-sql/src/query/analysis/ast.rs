@@ -1,0 +1,144 @@
+//! Small questions about the parser's syntax trees.
+
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query,
+    Value, Visit, Visitor, visit_expressions, visit_expressions_mut,
+};
+
+use crate::catalog::name::Dialect;
+use crate::catalog::spelling::{Collation, Spelling};
+use crate::query::statement::parameter_index;
+
+/// The expression inside any parentheses.
+pub(super) fn unwrapped(mut expr: &Expr) -> &Expr {
+    while let Expr::Nested(inner) = expr {
+        expr = inner;
+    }
+    expr
+}
+
+/// The parts of a column's name, if that is all that `expr` is.
+pub(super) fn identifiers(expr: &Expr) -> Option<&[Ident]> {
+    match unwrapped(expr) {
+        Expr::Identifier(ident) => Some(std::slice::from_ref(ident)),
+        Expr::CompoundIdentifier(idents) => Some(idents),
+        _ => None,
+    }
+}
+
+/// The index of the key's part, if `expr` is a bare `$n`.
+pub(super) fn parameter(expr: &Expr) -> Option<usize> {
+    let Expr::Value(value) = unwrapped(expr) else { return None };
+    if let Value::Placeholder(name) = &value.value { parameter_index(name) } else { None }
+}
+
+/// The operand of a cast and its type. An expression that is no cast is its own operand.
+pub(super) fn uncast(expr: &Expr) -> (&Expr, Option<&DataType>) {
+    match unwrapped(expr) {
+        Expr::Cast { expr, data_type, .. } => (unwrapped(expr), Some(data_type)),
+        other => (other, None),
+    }
+}
+
+/// The operands of a chain of one operator, such as the AND terms of a condition.
+pub(super) fn operands<'e>(expr: &'e Expr, operator: &BinaryOperator) -> Vec<&'e Expr> {
+    let (mut waiting, mut found) = (vec![expr], Vec::new());
+    while let Some(next) = waiting.pop() {
+        match unwrapped(next) {
+            Expr::BinaryOp { left, op, right } if op == operator => waiting.extend([&**right, &**left]),
+            other => found.push(other),
+        }
+    }
+    found
+}
+
+/// Whether any expression in `node`, subqueries included, passes the test.
+pub(super) fn has(node: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
+    let look = |expr: &Expr| if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    visit_expressions(node, look).is_break()
+}
+
+pub(super) fn has_parameter(node: &impl Visit) -> bool {
+    has(node, |expr| parameter(expr).is_some())
+}
+
+pub(super) fn has_subquery(node: &impl Visit) -> bool {
+    struct Subqueries;
+    impl Visitor for Subqueries {
+        type Break = ();
+
+        fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+            ControlFlow::Break(())
+        }
+    }
+    node.visit(&mut Subqueries).is_break()
+}
+
+/// Whether `expr` has the same value for every row, since it names no column.
+pub(super) fn is_constant(expr: &Expr) -> bool {
+    let is_of_row = |it: &Expr| identifiers(it).is_some() || matches!(it, Expr::Collate { .. });
+    !has(expr, is_of_row) && !has_subquery(expr)
+}
+
+/// Whether `expr` can be written out again with the same meaning. The parser's printing leaves a quote
+/// in a string alone if it looks escaped already.
+pub(super) fn is_printable(expr: &Expr) -> bool {
+    let has_escapes = |it: &Expr| matches!(it, Expr::Value(value) if value.value.clone().into_string().is_some_and(|text| text.contains(['\'', '\\'])));
+    !has(expr, has_escapes) && !has_subquery(expr)
+}
+
+/// `expr` with each column under its bare name, in quotes. Two spellings of one expression on one table
+/// then come out equal.
+pub(super) fn on_own_table(expr: &Expr, dialect: Dialect) -> Expr {
+    let mut expr = unwrapped(expr).clone();
+    let plain = |ident: &Ident| match dialect {
+        Dialect::Postgres => dialect.fold(ident),
+        Dialect::Sqlite => ident.value.to_ascii_lowercase(),
+    };
+    let ControlFlow::<Infallible>::Continue(()) = visit_expressions_mut(&mut expr, |it| {
+        if let Some(name) = identifiers(it).and_then(<[Ident]>::last) {
+            *it = Expr::Identifier(Ident::with_quote('"', plain(name)));
+        } else if let (Expr::Function(function), Dialect::Sqlite) = (it, dialect) {
+            function.name = vec![Ident::new(function_name(function))].into();
+        }
+        ControlFlow::Continue(())
+    });
+    expr
+}
+
+/// A function's bare name, in lower case.
+pub(super) fn function_name(function: &Function) -> String {
+    let last = function.name.0.last().and_then(|part| part.as_ident());
+    last.map(|ident| ident.value.to_ascii_lowercase()).unwrap_or_default()
+}
+
+pub(super) fn arguments(function: &Function) -> impl Iterator<Item = &FunctionArgExpr> {
+    let list = if let FunctionArguments::List(list) = &function.args { &list.args[..] } else { &[] };
+    list.iter().map(argument)
+}
+
+pub(super) fn argument(argument: &FunctionArg) -> &FunctionArgExpr {
+    let (FunctionArg::Named { arg, .. } | FunctionArg::ExprNamed { arg, .. } | FunctionArg::Unnamed(arg)) =
+        argument;
+    arg
+}
+
+/// Whether a cast to this type leaves every value of this spelling as it is. PostgreSQL writes such a cast where
+/// it compares a `varchar` as `text`, or a domain as its base type.
+pub(super) fn keeps_value(cast: &DataType, spelling: Spelling) -> bool {
+    matches!(
+        (cast.to_string().to_lowercase().trim_matches('"'), spelling),
+        ("text" | "character varying", Spelling::Text(Collation::Exact))
+            | ("bpchar", Spelling::Text(Collation::Trimmed))
+            | ("smallint", Spelling::Integer(16))
+            | ("integer", Spelling::Integer(16 | 32))
+            | ("bigint", Spelling::Integer(_))
+            | ("uuid", Spelling::Uuid)
+            | ("boolean", Spelling::Boolean)
+            | ("date", Spelling::Date)
+            | ("bytea", Spelling::Bytes)
+    )
+}

@@ -1,0 +1,463 @@
+//! Chooses, for each mention of a table, the tags that every row which can affect the answer carries.
+//!
+//! A *root* compares a column with the key or a literal. An *edge* compares it with a column of a mention that is
+//! covered already, and its values are fetched with each load. Mentions are covered in order of how few rows they
+//! are likely to have, so that edges lead away from the narrowest root.
+
+use std::collections::BTreeSet;
+
+use sqlparser::ast::{BinaryOperator, Expr};
+
+use super::ast::{has_parameter, is_constant, is_printable, on_own_table, operands, unwrapped};
+use super::key_source::{self, Constant};
+use super::reading::{Clause, Comparand, Equality, Mention, OutermostColumn, Place, Reading, Slot, Use};
+use super::{syntax, unspellable};
+use crate::catalog::name::{Dialect, quote};
+use crate::catalog::relation::Column;
+use crate::catalog::spelling::{Collation, Spelling};
+use crate::query::description::{Description, Parameter, UniqueIndex};
+use crate::query::key_query::{KeyQuery, KeySet};
+use crate::query::reads::{Match, Values};
+
+/// Rough numbers of rows. Only their order matters.
+const ROWS_PER_LIST: u64 = 10;
+const ROWS_PER_REFERENCE: u64 = 20;
+const ROWS_RETURNED: u64 = 20;
+const ROWS_PER_TEXT: u64 = 100;
+const ROWS_PER_FILTER: u64 = 200;
+/// From here on, the rows are too many to be worth fetching keys from.
+const TOO_MANY_ROWS: u64 = 1_000_000;
+
+/// The columns of one joint tag.
+const GROUP_COLUMNS: usize = 3;
+/// The sets of keys that one load fetches.
+const KEY_SETS: usize = 48;
+
+const NO_CONDITION: &str = "no condition ties its rows to the key: compare one of its columns with a parameter, or \
+    with a column of a table that is tied to it";
+
+/// What covers one mention.
+#[derive(Debug, Clone)]
+pub(super) struct Cover {
+    /// Each row that matters meets one match of each clause. Several clauses have one column each, and give
+    /// joint tags. The error says why it is the whole table.
+    pub(super) clauses: Result<Vec<Vec<Match>>, String>,
+    /// The key of the row that a unique index finds. If there is one, that row alone matters.
+    pub(super) found: Option<Match>,
+    /// The keys of the returned rows, in which alone the columns that only show matter.
+    pub(super) returned: Option<Match>,
+    /// About how many rows it has.
+    rows: u64,
+    /// The conditions that select those rows, as SQL, and the key sets that they use.
+    conditions: Vec<String>,
+    uses: Vec<usize>,
+}
+
+/// A clause all of whose values can be known.
+struct Usable<'r, 'a> {
+    clause: &'r Clause<'a>,
+    /// About how many values it has, and how many rows those select.
+    values: u64,
+    rows: u64,
+    is_root: bool,
+}
+
+impl<'a> Usable<'_, 'a> {
+    fn only_column(&self) -> Option<&'a Column> {
+        let column = self.clause.first()?.column;
+        self.clause.iter().all(|it| it.column.name == column.name).then_some(column)
+    }
+}
+
+/// Covers the mentions of one reading.
+pub(super) struct Planner<'r, 'a> {
+    reading: &'r Reading<'a>,
+    description: &'r Description,
+    parameters: &'r [Parameter],
+    dialect: Dialect,
+    /// Whether a load may fetch keys. Otherwise only roots that the key gives are used.
+    learns: bool,
+    /// Whether columns can be added to the outermost SELECT, to learn the keys of the returned rows.
+    sees_returned: bool,
+    covers: Vec<Option<Cover>>,
+    keys: KeyQuery,
+}
+
+/// What the loads of a query can do besides running it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Learning {
+    Nothing,
+    Keys,
+    KeysAndReturnedRows,
+}
+
+impl<'r, 'a> Planner<'r, 'a> {
+    pub(super) fn new(
+        reading: &'r Reading<'a>,
+        description: &'r Description,
+        parameters: &'r [Parameter],
+        dialect: Dialect,
+        learning: Learning,
+    ) -> Self {
+        let (learns, sees_returned) =
+            (learning != Learning::Nothing, learning == Learning::KeysAndReturnedRows);
+        let (covers, keys) = (vec![None; reading.mentions.len()], KeyQuery::default());
+        Self { reading, description, parameters, dialect, learns, sees_returned, covers, keys }
+    }
+
+    /// One cover for each mention, and what each load must fetch for them.
+    pub(super) fn plan(mut self) -> (Vec<Cover>, KeyQuery) {
+        loop {
+            let waiting = (0..self.covers.len()).filter(|index| self.covers[*index].is_none());
+            let Some(next) = waiting.min_by_key(|index| self.rank(*index)) else { break };
+            self.covers[next] = Some(self.cover(next));
+        }
+        (self.covers.into_iter().flatten().collect(), self.keys)
+    }
+
+    /// A mention that has only a filter comes late, since it would be whole and an edge may still reach it.
+    fn rank(&self, index: usize) -> u64 {
+        let best = self.choose(index).map_or(u64::MAX, |(rows, _)| rows);
+        match best {
+            _ if self.unique_lookup(index).is_some() => best.min(2),
+            TOO_MANY_ROWS.. if self.is_filtered_by_key(index) => TOO_MANY_ROWS - 1,
+            rows => rows,
+        }
+    }
+
+    fn is_filtered_by_key(&self, index: usize) -> bool {
+        let mention = &self.reading.mentions[index];
+        let is_root = |filter: &Expr| matches!(filter, Expr::BinaryOp { op: BinaryOperator::Eq, .. });
+        // An equality on a column that has few values, such as a status, is no sign of few rows.
+        let has_coarse_root =
+            mention.clauses.iter().flatten().any(|it| rows_per_value(it.column, mention) >= TOO_MANY_ROWS);
+        mention.filters.iter().any(|filter| has_parameter(filter) && !(has_coarse_root && is_root(filter)))
+    }
+
+    fn cover(&mut self, index: usize) -> Cover {
+        let mention = &self.reading.mentions[index];
+        let conditions = mention.filters.iter().map(|filter| format!("({filter})")).collect();
+        let clauses = Err(String::new());
+        let mut cover =
+            Cover { clauses, found: None, returned: None, rows: TOO_MANY_ROWS, conditions, uses: Vec::new() };
+        cover.clauses = self.choose(index).map(|(rows, chosen)| {
+            cover.rows = rows;
+            chosen.into_iter().map(|clause| self.adopt(index, clause, &mut cover)).collect()
+        });
+        if let Some((key, terms)) = self.unique_lookup(index).filter(|_| cover.rows > 1) {
+            let set =
+                self.keys.add(KeySet::selected(&quote(&key.name), &self.table(index), &terms, Vec::new()));
+            cover.found =
+                Some(self.matching(
+                    key,
+                    Values::Learned { set, from: "the row that its unique index finds".into() },
+                ));
+            cover.rows = 1;
+        }
+        if self.is_filtered_by_key(index) {
+            cover.rows = cover.rows.min(ROWS_PER_FILTER);
+        }
+        cover.returned = self.returned_key(index, &cover);
+        cover
+    }
+
+    /// The clauses to cover a mention by, with about how many rows that is, or why there are none.
+    fn choose(&self, index: usize) -> Result<(u64, Vec<&'r Clause<'a>>), String> {
+        let mention = &self.reading.mentions[index];
+        let (mut usable, mut obstacle) = (Vec::new(), None);
+        for clause in &mention.clauses {
+            match self.weigh(index, clause) {
+                Ok(weighed) => usable.push(weighed),
+                Err(why) => obstacle = obstacle.or(why),
+            }
+        }
+        // Among equals, a root needs no fetching, and a later column of a unique key is the more selective.
+        let depth = |it: &Usable<'_, 'a>| {
+            let place = |key: &Vec<String>| {
+                key.iter().position(|name| Some(name) == it.only_column().map(|it| &it.name))
+            };
+            mention.relation.unique.iter().filter_map(place).max()
+        };
+        usable.sort_by_key(|it| (it.rows, !it.is_root, std::cmp::Reverse(depth(it))));
+        let best = usable.first().ok_or_else(|| obstacle.unwrap_or_else(|| NO_CONDITION.into()))?;
+        if best.only_column().is_none_or(|column| mention.relation.is_unique(&column.name)) {
+            return Ok((best.rows, vec![best.clause]));
+        }
+        let mut names = BTreeSet::new();
+        let is_new = |it: &&Usable<'r, 'a>| it.only_column().is_some_and(|column| names.insert(&column.name));
+        let mut group: Vec<_> = usable.iter().filter(is_new).collect();
+        let named =
+            |it: &Usable<'_, 'a>, name: &String| it.only_column().is_some_and(|column| column.name == *name);
+        let is_complete = |key: &&Vec<String>| key.iter().all(|name| group.iter().any(|it| named(it, name)));
+        if let Some(key) =
+            mention.relation.unique.iter().find(is_complete).filter(|key| key.len() <= GROUP_COLUMNS)
+        {
+            group.retain(|it| key.iter().any(|name| named(it, name)));
+            let rows = group.iter().fold(1_u64, |rows, it| rows.saturating_mul(it.values));
+            return Ok((rows.min(best.rows), group.iter().map(|it| it.clause).collect()));
+        }
+        // A flag would only make the triggers log more, and many values would multiply the tags.
+        let adds_much = |it: &&&Usable<'r, 'a>| {
+            it.values <= ROWS_PER_LIST && it.only_column().is_some_and(|it| it.spelling != Spelling::Boolean)
+        };
+        let others = group.iter().skip(1).filter(adds_much).take(GROUP_COLUMNS - 1);
+        Ok((best.rows, [best].into_iter().chain(others.copied()).map(|it| it.clause).collect()))
+    }
+
+    /// Sizes up a clause. The error is why it cannot be used, if that is worth telling.
+    fn weigh(&self, index: usize, clause: &'r Clause<'a>) -> Result<Usable<'r, 'a>, Option<String>> {
+        let (mention, has_room) =
+            (&self.reading.mentions[index], self.keys.sets().len() + clause.len() < KEY_SETS);
+        let mut usable = Usable { clause, values: 0, rows: 0, is_root: true };
+        for Equality { column, comparand } in clause {
+            if !column.can_tag() {
+                return Err(Some(unspellable(column)));
+            }
+            let (values, is_known) = match comparand {
+                Comparand::Constant(expr) => {
+                    let constant = key_source::constant(expr, column, self.parameters, self.dialect)?;
+                    (1, matches!(constant, Constant::Known(_)))
+                }
+                Comparand::Element(part) => {
+                    key_source::elements(*part, column, self.parameters, self.dialect)
+                        .map(|_| (ROWS_PER_LIST, true))?
+                }
+                Comparand::Column { .. } if column.spelling == Spelling::Boolean => return Err(None),
+                Comparand::Column { slot, outermost } => {
+                    let rows = self.covers[slot.mention].as_ref().map_or(TOO_MANY_ROWS, |cover| cover.rows);
+                    let is_returned = self.returned_column(mention, outermost.as_ref()).is_some();
+                    let rows = if is_returned { rows.min(ROWS_RETURNED) } else { rows };
+                    let table = self.reading.mentions[slot.mention].table;
+                    let why = || {
+                        format!(
+                            "it is joined to {table}, whose rows are not tied to the key: narrow that table"
+                        )
+                    };
+                    (Some(rows).filter(|rows| *rows < TOO_MANY_ROWS).ok_or_else(why)?, false)
+                }
+            };
+            if !(is_known || self.learns && has_room) {
+                return Err(None);
+            }
+            let per_value = rows_per_value(column, mention);
+            let most = if per_value < TOO_MANY_ROWS { TOO_MANY_ROWS - 2 } else { u64::MAX - 1 };
+            usable.values += values;
+            usable.rows = usable.rows.saturating_add(values * per_value).min(most.max(usable.rows));
+            usable.is_root &= is_known;
+        }
+        Ok(usable)
+    }
+
+    /// Turns a clause into matches, and adds it to the conditions of the cover.
+    fn adopt(&mut self, index: usize, clause: &Clause<'a>, cover: &mut Cover) -> Vec<Match> {
+        let (mut matches, mut tests) = (Vec::new(), Vec::new());
+        for Equality { column, comparand } in clause {
+            // An enum only equals text once both are text.
+            let is_text =
+                self.dialect == Dialect::Postgres && column.spelling == Spelling::Text(Collation::Exact);
+            let cast = |sql: &str, suffix: &str| {
+                if is_text { format!("CAST({sql} AS pg_catalog.text{suffix})") } else { sql.to_owned() }
+            };
+            let name = cast(&quote(&column.name), "");
+            let (values, test) = match comparand {
+                Comparand::Constant(expr) => {
+                    let values = match key_source::constant(expr, column, self.parameters, self.dialect) {
+                        Ok(Constant::Known(values)) => values,
+                        _ => Values::Learned {
+                            set: self.keys.add(KeySet::computed(expr)),
+                            from: expr.to_string(),
+                        },
+                    };
+                    (
+                        values,
+                        is_printable(expr).then(|| format!("{name} = {}", cast(&format!("({expr})"), ""))),
+                    )
+                }
+                Comparand::Element(part) => (
+                    Values::Elements(*part),
+                    Some(match self.dialect {
+                        Dialect::Postgres => {
+                            format!("{name} = ANY ({})", cast(&format!("${}", part + 1), "[]"))
+                        }
+                        Dialect::Sqlite => format!("{name} IN (SELECT value FROM json_each(${}))", part + 1),
+                    }),
+                ),
+                Comparand::Column { slot, outermost } => {
+                    let (set, from) = self.edge(index, *slot, outermost.as_ref());
+                    cover.uses.push(set);
+                    let test = match self.dialect {
+                        // An array lets the server use the column's index, whatever it guesses of the set's size.
+                        Dialect::Postgres => format!(
+                            "{name} = ANY (ARRAY(SELECT {} FROM {}))",
+                            cast("key", ""),
+                            KeyQuery::name(set)
+                        ),
+                        Dialect::Sqlite => format!("{name} IN (SELECT key FROM {})", KeyQuery::name(set)),
+                    };
+                    (Values::Learned { set, from }, Some(test))
+                }
+            };
+            matches.push(self.matching(column, values));
+            tests.push(test);
+        }
+        // Leaving a condition out only makes a later edge fetch more keys than it needs.
+        cover.conditions.extend(
+            tests.into_iter().collect::<Option<Vec<_>>>().map(|tests| format!("({})", tests.join(" OR "))),
+        );
+        matches
+    }
+
+    /// The key set for the values of `source` that can meet the mention `index`, and what to call it.
+    fn edge(
+        &mut self,
+        index: usize,
+        source: Slot<'a>,
+        outermost: Option<&OutermostColumn>,
+    ) -> (usize, String) {
+        let name = format!(
+            "{}.{}",
+            self.reading.mentions[source.mention].table,
+            self.dialect.spell(&source.column.name)
+        );
+        if let Some(column) = self.returned_column(&self.reading.mentions[index], outermost) {
+            return (self.keys.add(KeySet::Returned(column.sql.clone())), name);
+        }
+        let (conditions, uses) = self.covers[source.mention]
+            .as_ref()
+            .map(|it| (it.conditions.clone(), it.uses.clone()))
+            .unwrap_or_default();
+        let set =
+            KeySet::selected(&quote(&source.column.name), &self.table(source.mention), &conditions, uses);
+        (self.keys.add(set), name)
+    }
+
+    /// The outermost column, if `mention` only matters for the rows that were returned, and those give its values.
+    fn returned_column<'c>(
+        &self,
+        mention: &Mention<'a>,
+        column: Option<&'c OutermostColumn>,
+    ) -> Option<&'c OutermostColumn> {
+        let joins = &self.reading.outermost.as_ref().filter(|_| self.sees_returned)?.joins;
+        // Inside the mention's own join, a row can be dropped before it is returned.
+        let is_inside = |column: &OutermostColumn| matches!(mention.place, Place::Join(own) if joins[own].items.contains(&column.item));
+        column.filter(|column| !is_inside(column) && self.reading.only_shows(mention.place))
+    }
+
+    /// The returned rows' keys, if the mention has columns that only show and more rows than are returned.
+    fn returned_key(&mut self, index: usize, cover: &Cover) -> Option<Match> {
+        let (mention, outermost) = (&self.reading.mentions[index], self.reading.outermost.as_ref()?);
+        let only_shows = mention.uses.values().chain([&mention.row_use]).any(|it| *it == Use::Shows);
+        let returns_all =
+            !self.reading.hides_rows && (cover.clauses.is_ok() || self.reading.mentions.len() == 1);
+        let is_narrow = cover.found.is_none() && cover.rows <= 1
+            || cover.uses.iter().any(|set| self.keys.sets()[*set].is_returned());
+        if !self.sees_returned || !only_shows || mention.row_use == Use::Decides || returns_all || is_narrow {
+            return None;
+        }
+        let key = row_key(mention)?;
+        let is_key = |slot: Slot<'a>| slot.mention == index && slot.column.name == key.name;
+        let (column, _) = outermost
+            .columns
+            .iter()
+            .find(|(_, origin)| self.reading.only_column(*origin).is_some_and(is_key))?;
+        let set = self.keys.add(KeySet::Returned(column.sql.clone()));
+        Some(self.matching(key, Values::Learned { set, from: "the returned rows".into() }))
+    }
+
+    /// The mention's key and the terms that find its row, if they fix every column of a unique index that has no tags.
+    fn unique_lookup(&self, index: usize) -> Option<(&'a Column, Vec<String>)> {
+        let mention = &self.reading.mentions[index];
+        let key = row_key(mention).filter(|key| self.learns && mention.relation.is_unique(&key.name))?;
+        let parse = |sql: &str| syntax::parse_expression(self.dialect, sql);
+        let same = |one: &Expr, other: &Expr| {
+            on_own_table(one, self.dialect).to_string() == unwrapped(other).to_string()
+        };
+        let fixing = |indexed: Expr| {
+            mention.filters.iter().find(|filter| match filter {
+                Expr::BinaryOp { left, op, right } if is_equality(op) => {
+                    (same(&indexed, left) && is_constant(right))
+                        || (same(&indexed, right) && is_constant(left))
+                }
+                _ => false,
+            })
+        };
+        let terms_for = |unique: &UniqueIndex| {
+            let mut terms = unique.keys.iter().map(|key| fixing(parse(key)?)).collect::<Option<Vec<_>>>()?;
+            if let Some(predicate) = &unique.predicate {
+                for term in operands(&parse(predicate)?, &BinaryOperator::And) {
+                    terms.push(mention.filters.iter().find(|filter| same(term, filter))?);
+                }
+            }
+            Some(terms.into_iter().map(|term| format!("({term})")).collect())
+        };
+        let indexes = &self.description.relations.get(mention.table)?.unique_indexes;
+        Some((key, indexes.iter().find_map(terms_for)?))
+    }
+
+    fn matching(&self, column: &Column, values: Values) -> Match {
+        Match::new(&column.name, column.spelling, values, self.dialect)
+    }
+
+    fn table(&self, index: usize) -> String {
+        let relation = self.reading.mentions[index].relation;
+        format!("{}.{}", quote(&relation.schema), quote(&relation.name))
+    }
+}
+
+/// `=`, or an extension's operator of that name, as citext's is.
+fn is_equality(operator: &BinaryOperator) -> bool {
+    match operator {
+        BinaryOperator::PGCustomBinaryOperator(name) => name.last().is_some_and(|symbol| symbol == "="),
+        other => *other == BinaryOperator::Eq,
+    }
+}
+
+/// A column that tells the table's rows apart as well as any, and is never NULL on PostgreSQL.
+fn row_key<'a>(mention: &Mention<'a>) -> Option<&'a Column> {
+    let columns = mention.relation.primary_key.iter().filter_map(|name| mention.relation.column(name));
+    let is_root = |column: &Column| {
+        mention
+            .clauses
+            .iter()
+            .flatten()
+            .any(|it| it.column.name == column.name && !matches!(it.comparand, Comparand::Column { .. }))
+    };
+    columns
+        .filter(|column| column.can_tag() && column.spelling != Spelling::Boolean)
+        .max_by_key(|column| !is_root(column))
+}
+
+fn rows_per_value(column: &Column, mention: &Mention<'_>) -> u64 {
+    match column.spelling {
+        _ if mention.relation.is_unique(&column.name) => 1,
+        Spelling::Boolean => 10 * TOO_MANY_ROWS,
+        _ if column.is_enum => TOO_MANY_ROWS,
+        Spelling::Integer(_) | Spelling::Uuid => ROWS_PER_REFERENCE,
+        _ => ROWS_PER_TEXT,
+    }
+}
+
+/// Gives each column that must equal another mention's the roots of that column too, so that it needs no edge.
+pub(super) fn carry_roots(reading: &mut Reading<'_>) {
+    let is_root =
+        |clause: &Clause<'_>| clause.iter().all(|it| !matches!(it.comparand, Comparand::Column { .. }));
+    let is_root_of = |clause: &Clause<'_>, column: &Column| {
+        is_root(clause) && clause.iter().all(|it| it.column.name == column.name)
+    };
+    // Each round carries a root one join further, and a column takes at most one.
+    loop {
+        let carried = reading.mentions.iter().enumerate().find_map(|(index, mention)| {
+            mention.clauses.iter().find_map(|clause| {
+                let [Equality { column, comparand: Comparand::Column { slot, .. } }] = &clause[..] else {
+                    return None;
+                };
+                let root =
+                    reading.mentions[slot.mention].clauses.iter().find(|it| is_root_of(it, slot.column))?;
+                let copy = root.iter().map(|it| Equality { column, comparand: it.comparand.clone() });
+                (!mention.clauses.iter().any(|it| is_root_of(it, column))).then(|| (index, copy.collect()))
+            })
+        });
+        let Some((index, clause)) = carried else { return };
+        reading.mentions[index].clauses.push(clause);
+    }
+}

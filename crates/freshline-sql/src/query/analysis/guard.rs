@@ -1,0 +1,85 @@
+//! Finds what would let a guard's query give a row for someone who is not a member.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    Expr, GroupByExpr, JoinOperator, Query, Select, TableFactor, TableWithJoins, Visit, Visitor,
+};
+
+use super::ast::{arguments, function_name, has, has_parameter, has_subquery, parameter};
+use crate::query::statement::is_among;
+
+/// The aggregates that are syntax, and so in no catalog.
+const AGGREGATES: &str = "json_arrayagg json_objectagg";
+
+/// What lets this SELECT of `query` give a row although the key matched none.
+pub(super) fn answers_anyone(
+    select: &Select,
+    query: &Query,
+    has_ctes: bool,
+    aggregates: &BTreeSet<String>,
+) -> Option<&'static str> {
+    let is_grouped = matches!(&select.group_by, GroupByExpr::Expressions(by, _) if !by.is_empty());
+    let is_aggregate = |expr: &Expr| is_aggregate(expr, aggregates);
+    let aggregates = has(&select.projection, is_aggregate)
+        || has(&select.distinct, is_aggregate)
+        || has(&select.named_window, is_aggregate)
+        || has(&query.order_by, is_aggregate);
+    let is_total = |expr: &Expr| match expr {
+        Expr::Tuple(columns) => columns.is_empty(),
+        other => matches!(other, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_)),
+    };
+    let asks = |expr: &Expr| parameter(expr).is_some() || matches!(expr, Expr::Exists { .. });
+    if has(&select.projection, asks) {
+        Some("EXISTS or a parameter among its columns")
+    } else if has_ctes && has_subquery(&select.projection) {
+        Some("a subquery among its columns")
+    } else if has(&select.group_by, is_total) || (!is_grouped && (select.having.is_some() || aggregates)) {
+        Some("an aggregate")
+    } else if select.from.is_empty() && select.selection.is_none() {
+        Some("no FROM")
+    } else if select.visit(&mut OuterJoins).is_break() && (has_ctes || has_parameter(&select.from)) {
+        Some("an outer join")
+    } else {
+        None
+    }
+}
+
+/// Whether `expr` is a call of one of these aggregates, and not of the window function of the same name.
+pub(super) fn is_aggregate(expr: &Expr, aggregates: &BTreeSet<String>) -> bool {
+    let Expr::Function(function) = expr else { return false };
+    let name = function_name(function);
+    // With several arguments, SQLite's `min` and `max` are ordinary functions.
+    let is_scalar = is_among("min max", &name) && arguments(function).count() > 1;
+    function.over.is_none() && !is_scalar && (aggregates.contains(&name) || is_among(AGGREGATES, &name))
+}
+
+/// Stops at the first outer join.
+struct OuterJoins;
+
+impl OuterJoins {
+    fn among(from: &[TableWithJoins]) -> ControlFlow<()> {
+        use JoinOperator::{CrossJoin, Inner, Join};
+        let mut joins = from.iter().flat_map(|from| &from.joins);
+        let all_inner = joins.all(|join| matches!(join.join_operator, Join(_) | Inner(_) | CrossJoin(_)));
+        if all_inner { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+}
+
+impl Visitor for OuterJoins {
+    type Break = ();
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+        Self::among(&select.from)
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        match factor {
+            TableFactor::NestedJoin { table_with_joins, .. } => {
+                Self::among(std::slice::from_ref(table_with_joins))
+            }
+            _ => ControlFlow::Continue(()),
+        }
+    }
+}

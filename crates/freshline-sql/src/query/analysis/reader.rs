@@ -1,0 +1,969 @@
+//! Walks a query's syntax tree, through its views, and notes what it finds in a [`Reading`].
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+use std::ptr;
+use std::rc::Rc;
+
+use freshline_core::Error;
+use sqlparser::ast::{
+    BinaryOperator, Cte, Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, InTarget,
+    JoinConstraint, JoinOperator, LimitClause, ObjectName, OrderByKind, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, Visitor,
+};
+
+use super::ast::{self, function_name, has, identifiers, operands, parameter, unwrapped};
+use super::conditions::{Conditions, Resolutions, Restriction, Subquery};
+use super::reading::{
+    Comparand, Equality, Join, Mention, Origin, Outermost, Output, Place, Reading, Slot, Unreadable, Use,
+    compare_alike,
+};
+use super::scope::{self, Columns, Item, Items, NamedColumn, Reference, Scope};
+use super::{guard, syntax};
+use crate::catalog::name::{Dialect, suggest};
+use crate::catalog::relation::{Catalog, Kind};
+use crate::catalog::spelling::{Collation, SQLITE_TIME_FUNCTIONS, Spelling};
+use crate::query::description::{Description, Parameter};
+use crate::query::statement::is_among;
+
+/// The SELECTs of one query, once its views and CTEs are expanded at each use.
+const SELECTS: usize = 500;
+/// How deeply those may be nested.
+const NESTING: usize = 40;
+
+type Result<T> = std::result::Result<T, Unreadable>;
+
+/// What reading a query gave.
+pub(super) struct Findings<'a> {
+    pub(super) reading: Reading<'a>,
+    /// By the index of a parameter, the type of what it is compared with.
+    pub(super) inferred: BTreeMap<usize, Parameter>,
+    /// What lets the query give a row although no row matched.
+    pub(super) answers_anyone: Option<&'static str>,
+    /// The first name that does not seem to exist, with an error that suggests the nearest.
+    pub(super) unknown: Option<(String, Error)>,
+}
+
+/// Reads a query, of which the database has said `description`.
+pub(super) fn read<'a>(
+    query: &Query,
+    description: &Description,
+    catalog: &'a Catalog,
+) -> Result<Findings<'a>> {
+    let (reading, inferred) = Default::default();
+    let mut reader = Reader {
+        catalog,
+        description,
+        dialect: catalog.dialect,
+        found: Findings { reading, inferred, answers_anyone: None, unknown: None },
+        resolutions: Resolutions::default(),
+        scopes: Vec::new(),
+        ctes: Vec::new(),
+        outermost: Outermost::default(),
+        place: Place::Deciding,
+        selects: 0,
+        nesting: Nesting::default(),
+    };
+    let rows = reader.query(query)?;
+    let reading = &mut reader.found.reading;
+    for column in rows.columns.named {
+        reading.mark(column.origin, Use::Shows);
+        reading.result.extend(if let Origin::Output(index) = column.origin { Some(index) } else { None });
+    }
+    if rows.is_plain && matches!(*query.body, SetExpr::Select(_)) {
+        reading.outermost = Some(reader.outermost);
+    }
+    Ok(reader.found)
+}
+
+/// What a query or one branch of it gives.
+#[derive(Default)]
+struct Rows<'a> {
+    columns: Columns<'a>,
+    /// Each row comes from one row of its FROM, so a column that nothing uses does not matter.
+    is_plain: bool,
+    /// It gives at most one row.
+    is_single: bool,
+    /// See [`Subquery::needs_rows`].
+    needs_rows: bool,
+}
+
+/// A CTE that is in reach. It is read anew at each use, since each use has its own conditions.
+struct Definition {
+    name: String,
+    cte: Rc<Cte>,
+    /// How many CTEs and SELECTs were in reach of its body.
+    ctes: usize,
+    scopes: usize,
+    /// Set while its body is being read, where a use of it is recursion.
+    is_open: bool,
+    is_recursive: bool,
+}
+
+/// What encloses the part that is being read.
+#[derive(Default)]
+struct Nesting {
+    queries: usize,
+    views: usize,
+    /// The expressions other than EXISTS. At none, the rows of a query can become the result's.
+    expressions: usize,
+}
+
+struct Reader<'d, 'a> {
+    catalog: &'a Catalog,
+    description: &'d Description,
+    dialect: Dialect,
+    found: Findings<'a>,
+    resolutions: Resolutions<'a>,
+    /// The FROM of each enclosing SELECT, the innermost last.
+    scopes: Vec<Scope<'a>>,
+    ctes: Vec<Definition>,
+    outermost: Outermost<'a>,
+    place: Place,
+    /// How many SELECTs have been begun.
+    selects: usize,
+    nesting: Nesting,
+}
+
+// Queries and SELECTs.
+impl<'a> Reader<'_, 'a> {
+    fn query(&mut self, query: &Query) -> Result<Rows<'a>> {
+        if self.nesting.queries == NESTING {
+            return Err(Unreadable);
+        }
+        self.nesting.queries += 1;
+        let outer_ctes = self.ctes.len();
+        if let Some(with) = &query.with {
+            // A plain CTE on PostgreSQL sees only earlier ones, so its own name there is still the table's.
+            let sees_all = with.recursive || self.dialect == Dialect::Sqlite;
+            for cte in &with.cte_tables {
+                self.ctes.push(Definition {
+                    name: self.dialect.fold(&cte.alias.name),
+                    cte: Rc::new(cte.clone()),
+                    ctes: if sees_all { outer_ctes + with.cte_tables.len() } else { self.ctes.len() },
+                    // SQLite looks for an outer column where the CTE is used, so here that counts as unknown.
+                    scopes: if self.dialect == Dialect::Sqlite { 0 } else { self.scopes.len() },
+                    is_open: false,
+                    is_recursive: false,
+                });
+            }
+        }
+        let mut rows = match &*query.body {
+            SetExpr::Select(select) => self.select(select, query, true)?,
+            // ORDER BY can name the tables inside parentheses, which are out of reach by now.
+            SetExpr::Query(_) if query.order_by.is_some() => return Err(Unreadable),
+            body => self.set_operation(body, query)?,
+        };
+        let (limit, offset) = match &query.limit_clause {
+            Some(LimitClause::LimitOffset { limit, offset, .. }) => {
+                (limit.as_ref(), offset.as_ref().map(|it| &it.value))
+            }
+            Some(LimitClause::OffsetCommaLimit { offset, limit }) => (Some(limit), Some(offset)),
+            None => (None, None),
+        };
+        limit.into_iter().chain(offset).for_each(|count| self.infer(count, "INTEGER", Spelling::Integer(64)));
+        self.decide_by(&query.limit_clause)?;
+        self.decide_by(&query.fetch)?;
+        if query.limit_clause.is_some() || query.fetch.is_some() {
+            self.found.reading.hides_rows = true;
+            self.block_conditions(&rows.columns);
+            rows.is_single |= limit.is_some_and(|limit| limit.to_string() == "1");
+        }
+        self.nesting.queries -= 1;
+        self.outermost.has_offset |= self.nesting.queries == 0 && offset.is_some();
+        self.ctes.truncate(outer_ctes);
+        Ok(rows)
+    }
+
+    /// Reads a body that is not one SELECT.
+    fn set_operation(&mut self, body: &SetExpr, query: &Query) -> Result<Rows<'a>> {
+        // Only a SELECT that is the whole query may be taken for the outermost one.
+        self.selects += 1;
+        let (mut waiting, mut branches) = (vec![body], Vec::new());
+        while let Some(body) = waiting.pop() {
+            match body {
+                SetExpr::SetOperation { left, right, .. } => waiting.extend([&**right, &**left]),
+                SetExpr::Select(select) => branches.push(self.select(select, query, false)?.columns),
+                SetExpr::Query(inner) => branches.push(self.query(inner)?.columns),
+                SetExpr::Values(values) => {
+                    self.answers_anyone(Some("VALUES"));
+                    self.decide_by(values)?;
+                    branches.push(Columns { named: Vec::new(), is_open: true });
+                }
+                _ => return Err(Unreadable),
+            }
+        }
+        let reading = &mut self.found.reading;
+        branches.iter().flat_map(|it| &it.named).for_each(|column| reading.mark(column.origin, Use::Decides));
+        let mut columns = branches.first().cloned().unwrap_or_default();
+        let are_aligned = branches.iter().all(|it| !it.is_open && it.named.len() == columns.named.len());
+        for (index, column) in columns.named.iter_mut().enumerate() {
+            let copies = branches.iter().filter(|_| are_aligned).map(|it| it.named[index].origin).collect();
+            column.origin = Origin::Output(reading.outputs.len());
+            reading.outputs.push(Output { copies, passes_conditions: true, ..Output::default() });
+        }
+        Ok(Rows { columns, ..Rows::default() })
+    }
+
+    /// `has_order` says that the ORDER BY of `query` is this SELECT's own, and not a set operation's.
+    fn select(&mut self, select: &Select, query: &Query, has_order: bool) -> Result<Rows<'a>> {
+        if self.selects == SELECTS {
+            return Err(Unreadable);
+        }
+        let (id, outer_place) = (self.selects, self.place);
+        self.selects += 1;
+        self.scopes.push(Scope { id, ..Scope::default() });
+        for from in &select.from {
+            // To SQLite a comma is a join like any other, so a later join's left side is all that came before.
+            let first = if self.dialect == Dialect::Sqlite { 0 } else { self.scope().items.len() };
+            self.joins(from, first, id == 0)?;
+        }
+        let mut columns = Columns::default();
+        for item in &select.projection {
+            self.place = if id == 0 { Place::Output(self.found.reading.outputs.len()) } else { outer_place };
+            self.projection(item, &mut columns)?;
+        }
+        self.place = outer_place;
+        self.scope_mut().results = columns.named.clone();
+        if let Some(condition) = &select.selection {
+            self.decide_by(condition)?;
+            let range = 0..self.scope().items.len();
+            self.restrict(condition, range);
+        }
+        let grouped_by = self.grouping(select, &columns)?;
+        self.decide_by(&select.named_window)?;
+        let order = query.order_by.as_ref().filter(|_| has_order).map(|order| &order.kind);
+        let distinct_on = if let Some(Distinct::On(list)) = &select.distinct { &list[..] } else { &[] };
+        match order {
+            Some(OrderByKind::Expressions(list)) => {
+                list.iter().try_for_each(|it| self.sort_by(&it.expr, &columns))?
+            }
+            Some(OrderByKind::All(_)) => return Err(Unreadable),
+            None => {}
+        }
+        distinct_on.iter().try_for_each(|it| self.sort_by(it, &columns))?;
+        self.answers_anyone(guard::answers_anyone(
+            select,
+            query,
+            !self.ctes.is_empty(),
+            &self.description.aggregates,
+        ));
+
+        let scope = self.scopes.pop().unwrap_or_default();
+        let is_distinct = matches!(select.distinct, Some(Distinct::Distinct | Distinct::On(_)));
+        let is_plain = !(is_distinct || scope.is_aggregated || scope.has_window || scope.has_set_function);
+        let reading = &mut self.found.reading;
+        for column in &columns.named {
+            let Origin::Output(index) = column.origin else { continue };
+            if !is_plain {
+                reading.mark(column.origin, Use::Decides);
+            }
+            let output = &mut reading.outputs[index];
+            let is_group = |copy: &Origin<'a>| grouped_by.iter().any(|it| is_same(*it, *copy));
+            output.passes_conditions = !scope.has_window
+                && distinct_on.is_empty()
+                && (!scope.is_aggregated || output.copies.iter().all(is_group));
+        }
+        if id == 0 {
+            let all = (0..scope.items.len()).flat_map(|item| scope.row(item));
+            self.outermost.columns = all.filter_map(|it| Some((it.as_outermost()?, it.origin))).collect();
+        }
+        let is_total = scope.is_aggregated
+            && matches!(&select.group_by, GroupByExpr::Expressions(by, _) if by.is_empty());
+        let needs_rows = !scope.is_aggregated || !grouped_by.is_empty();
+        Ok(Rows { columns, is_plain, is_single: is_total && !scope.has_set_function, needs_rows })
+    }
+
+    fn projection(&mut self, item: &SelectItem, columns: &mut Columns<'a>) -> Result<()> {
+        let (expr, name) = match item {
+            SelectItem::UnnamedExpr(expr) => (expr, identifiers(expr).and_then(|parts| parts.last())),
+            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias)),
+            SelectItem::Wildcard(_) => return self.wildcard(None, columns),
+            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), _) => {
+                return self.wildcard(self.parts(table).pop(), columns);
+            }
+            _ => return Err(Unreadable),
+        };
+        // The output is made first, since its index is the place of the subqueries in it.
+        let index = self.found.reading.outputs.len();
+        self.found.reading.outputs.push(Output::default());
+        let reads = self.expressions(expr)?;
+        let copied = self
+            .resolutions
+            .names
+            .get(&ptr::from_ref(unwrapped(expr)))
+            .filter(|_| identifiers(expr).is_some());
+        let listed = if let Expr::Function(call) = unwrapped(expr) {
+            list_part(&function_name(call), ast::arguments(call))
+        } else {
+            None
+        };
+        let copies = copied.map(|it| it.origin).or(listed.map(Origin::Element)).into_iter().collect();
+        self.found.reading.outputs[index] = Output { copies, reads, ..Output::default() };
+        let column =
+            NamedColumn { name: name.map(|name| self.dialect.fold(name)), origin: Origin::Output(index) };
+        columns.named.push(column);
+        Ok(())
+    }
+
+    /// Expands `*`, or `table.*`.
+    fn wildcard(&mut self, table: Option<String>, columns: &mut Columns<'a>) -> Result<()> {
+        let (dialect, scope) = (self.dialect, self.scopes.last().ok_or(Unreadable)?);
+        let is_meant = |item: &Item<'a>| table.as_ref().is_none_or(|table| dialect.same(&item.name, table));
+        let items: Vec<_> = scope.items.iter().enumerate().filter(|(_, item)| is_meant(item)).collect();
+        if items.is_empty() {
+            return Err(Unreadable);
+        }
+        for (index, item) in items {
+            columns.is_open |= item.columns.is_open;
+            let is_merged =
+                |name: &String| table.is_none() && item.merged.iter().any(|it| dialect.same(it, name));
+            for NamedColumn { name, origin } in
+                item.columns.named.iter().filter(|it| !it.name.as_ref().is_some_and(is_merged))
+            {
+                let reading = &mut self.found.reading;
+                let output = reading.outputs.len();
+                reading.mark(*origin, Use::Nothing);
+                reading.outputs.push(Output {
+                    copies: vec![*origin],
+                    reads: vec![*origin],
+                    ..Output::default()
+                });
+                self.outermost.references.extend((scope.id == 0).then_some((Place::Output(output), index)));
+                columns.named.push(NamedColumn { name: name.clone(), origin: Origin::Output(output) });
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads GROUP BY and HAVING, and gives the plain columns by which every group is grouped.
+    fn grouping(&mut self, select: &Select, columns: &Columns<'a>) -> Result<Vec<Origin<'a>>> {
+        let GroupByExpr::Expressions(list, modifiers) = &select.group_by else { return Err(Unreadable) };
+        self.scope_mut().is_aggregated |= !list.is_empty() || select.having.is_some();
+        self.found.reading.hides_rows |= select.having.is_some();
+        self.decide_by(&select.having)?;
+        list.iter().try_for_each(|it| self.sort_by(it, columns))?;
+        // With grouping sets, a row for all groups together is made from the rows of each.
+        let has_sets = list.iter().any(|it| match unwrapped(it) {
+            Expr::Function(call) => is_among("rollup cube", &function_name(call)),
+            other => {
+                matches!(other, Expr::GroupingSets(_) | Expr::Cube(_) | Expr::Rollup(_) | Expr::Tuple(_))
+            }
+        });
+        let column =
+            |it: &Expr| identifiers(it).and(self.resolutions.names.get(&ptr::from_ref(unwrapped(it))));
+        Ok(list
+            .iter()
+            .filter(|_| !has_sets && modifiers.is_empty())
+            .filter_map(column)
+            .map(|it| it.origin)
+            .collect())
+    }
+
+    /// Reads an item of ORDER BY, GROUP BY or DISTINCT ON, which may give a result column by its number.
+    fn sort_by(&mut self, expr: &Expr, columns: &Columns<'a>) -> Result<()> {
+        let is_number = !has(expr, |it| identifiers(it).is_some());
+        let number = unwrapped(expr).to_string().parse::<usize>().ok().filter(|_| !columns.is_open);
+        for (column, at) in columns.named.iter().zip(1..).filter(|_| is_number) {
+            if number.is_none_or(|number| number == at) {
+                self.found.reading.mark(column.origin, Use::Decides);
+            }
+        }
+        self.decide_by(expr)
+    }
+
+    fn block_conditions(&mut self, columns: &Columns<'a>) {
+        for column in &columns.named {
+            if let Origin::Output(index) = column.origin {
+                self.found.reading.outputs[index].passes_conditions = false;
+            }
+        }
+    }
+
+    fn answers_anyone(&mut self, cause: Option<&'static str>) {
+        // A view has no parameters, so its rows are like a table's.
+        if self.nesting.expressions + self.nesting.views == 0 {
+            self.found.answers_anyone = self.found.answers_anyone.or(cause);
+        }
+    }
+
+    fn scope(&self) -> &Scope<'a> {
+        self.scopes.last().expect("a SELECT is being read")
+    }
+
+    fn scope_mut(&mut self) -> &mut Scope<'a> {
+        self.scopes.last_mut().expect("a SELECT is being read")
+    }
+
+    fn parts(&self, name: &ObjectName) -> Vec<String> {
+        name.0.iter().filter_map(|part| part.as_ident()).map(|ident| self.dialect.fold(ident)).collect()
+    }
+}
+
+// FROM.
+impl<'a> Reader<'_, 'a> {
+    /// Reads a chain of joins whose left side begins at the item `first`.
+    fn joins(&mut self, from: &TableWithJoins, first: usize, is_outermost: bool) -> Result<()> {
+        use JoinOperator::{CrossJoin, FullOuter, Inner, Join as Plain, Left, LeftOuter, Right, RightOuter};
+        let outer_place = self.place;
+        self.factor(&from.relation, is_outermost)?;
+        for join in &from.joins {
+            let (keeps_left, keeps_right, constraint) = match &join.join_operator {
+                Plain(on) | Inner(on) | CrossJoin(on) => (false, false, on),
+                Left(on) | LeftOuter(on) => (true, false, on),
+                Right(on) | RightOuter(on) => (false, true, on),
+                FullOuter(on) => (true, true, on),
+                _ => return Err(Unreadable),
+            };
+            self.place = if is_outermost { Place::Join(self.outermost.joins.len()) } else { outer_place };
+            let middle = self.scope().items.len();
+            let is_single = self.factor(&join.relation, false)?;
+            let (left, right) = (first..middle, middle..self.scope().items.len());
+            // The rows of a side that is kept stay in the result whether or not they match.
+            let ruled = if keeps_left { middle } else { first }..if keeps_right { middle } else { right.end };
+            match constraint {
+                JoinConstraint::On(condition) => {
+                    self.scope_mut().is_partial = self.dialect == Dialect::Sqlite;
+                    self.decide_by(condition)?;
+                    self.scope_mut().is_partial = false;
+                    self.restrict(condition, ruled);
+                }
+                JoinConstraint::Using(names) => {
+                    let names = names.iter().map(|name| self.parts(name).concat()).collect();
+                    self.using(names, &left, &right, ruled, keeps_right)?;
+                }
+                JoinConstraint::Natural => {
+                    let names = self.common_names(&left, &right)?;
+                    self.using(names, &left, &right, ruled, keeps_right)?;
+                }
+                JoinConstraint::None => {}
+                JoinConstraint::UsingAlias(..) => return Err(Unreadable),
+            }
+            let nullable =
+                if keeps_right { first } else { middle }..if keeps_left { right.end } else { middle };
+            self.scope_mut().items[nullable].iter_mut().for_each(|item| item.is_nullable = true);
+            if is_outermost {
+                let is_to_one = is_single || self.is_found_by_unique_column(&right);
+                self.outermost.joins.iter_mut().for_each(|earlier| earlier.keeps_left_rows &= !keeps_right);
+                self.outermost.joins.push(Join {
+                    items: right,
+                    keeps_left_rows: keeps_left && !keeps_right,
+                    is_to_one,
+                });
+            }
+        }
+        self.place = outer_place;
+        Ok(())
+    }
+
+    fn is_found_by_unique_column(&self, items: &Range<usize>) -> bool {
+        let [Item { mention: Some(index), .. }] = self.scope().items[items.clone()] else { return false };
+        let mention = &self.found.reading.mentions[index];
+        mention.clauses.iter().any(|clause| {
+            // A column of the left side has one value for each of its rows. A subquery may have many.
+            matches!(&clause[..], [Equality { column, comparand: Comparand::Column { outermost: Some(_), .. } }]
+                if mention.relation.is_unique(&column.name))
+        })
+    }
+
+    fn common_names(&self, left: &Range<usize>, right: &Range<usize>) -> Result<Vec<String>> {
+        let scope = self.scope();
+        let mut all = scope.items[left.start..right.end].iter().map(|item| &item.columns);
+        if all.any(|it| it.is_open || it.named.iter().any(|column| column.name.is_none())) {
+            return Err(Unreadable);
+        }
+        let names = scope.items[right.clone()]
+            .iter()
+            .flat_map(|it| &it.columns.named)
+            .filter_map(|it| it.name.clone());
+        Ok(names.filter(|name| !scope.find(self.dialect, left.clone(), None, name).is_empty()).collect())
+    }
+
+    fn using(
+        &mut self,
+        names: Vec<String>,
+        left: &Range<usize>,
+        right: &Range<usize>,
+        ruled: Range<usize>,
+        keeps_right: bool,
+    ) -> Result<()> {
+        let items = Items { scope: self.scope().id, range: ruled };
+        for name in names {
+            let [left, right] =
+                [left, right].map(|side| self.scope().find(self.dialect, side.clone(), None, &name));
+            let ([left], [right]) = (&left[..], &right[..]) else { return Err(Unreadable) };
+            let reading = &self.found.reading;
+            let spellings =
+                [left, right].map(|side| reading.only_column(side.origin).map(|it| it.column.spelling));
+            // The bare name then means a mix of both sides, or one of them converted to the other's type.
+            if keeps_right
+                || !matches!(spellings, [Some(one), Some(other)] if one == other || compare_alike(one, other))
+            {
+                return Err(Unreadable);
+            }
+            let restrictions =
+                Conditions::new(reading, &self.resolutions, self.dialect, &items).equal_columns(left, right);
+            self.apply(restrictions);
+            for side in [left, right] {
+                self.note_reference(side);
+                self.found.reading.mark(side.origin, Use::Decides);
+            }
+            self.scope_mut().items[right.item].merged.push(name);
+        }
+        Ok(())
+    }
+
+    /// Adds the items of one side of a join, and says whether that gives at most one row.
+    fn factor(&mut self, factor: &TableFactor, is_outermost: bool) -> Result<bool> {
+        let mut is_single = false;
+        let (mut item, alias) = match factor {
+            TableFactor::Table { name, alias, args: None, .. } => (self.relation(name)?, alias),
+            TableFactor::Table { name, alias, args: Some(args), .. } => {
+                (self.table_function(name, &args.args)?, alias)
+            }
+            TableFactor::Function { name, alias, args, .. } => (self.table_function(name, args)?, alias),
+            TableFactor::UNNEST { alias, array_exprs, .. } => {
+                let arguments: Vec<_> =
+                    array_exprs.iter().map(|it| FunctionArg::Unnamed(it.clone().into())).collect();
+                (self.table_function(&vec![Ident::new("unnest")].into(), &arguments)?, alias)
+            }
+            TableFactor::Derived { subquery, alias, lateral, .. } => {
+                self.scope_mut().is_hidden = !lateral;
+                let rows = self.query(subquery)?;
+                self.scope_mut().is_hidden = false;
+                is_single = rows.is_single;
+                (Item { columns: rows.columns, ..Item::default() }, alias)
+            }
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                let first = self.scope().items.len();
+                return self.joins(table_with_joins, first, is_outermost).map(|()| false);
+            }
+            _ => return Err(Unreadable),
+        };
+        if let Some(alias) = alias {
+            item.name = self.dialect.fold(&alias.name);
+            self.rename(&mut item.columns, alias);
+        }
+        self.scope_mut().items.push(item);
+        Ok(is_single)
+    }
+
+    fn rename(&self, columns: &mut Columns<'a>, alias: &TableAlias) {
+        for (index, new) in alias.columns.iter().enumerate() {
+            let name = Some(self.dialect.fold(&new.name));
+            match columns.named.get_mut(index) {
+                Some(column) => column.name = name,
+                None => columns.named.push(NamedColumn { name, origin: Origin::Unknown }),
+            }
+        }
+    }
+
+    fn table_function(&mut self, name: &ObjectName, arguments: &Vec<FunctionArg>) -> Result<Item<'a>> {
+        let name = self.parts(name).pop().unwrap_or_default();
+        self.answers_anyone(ast::has_parameter(arguments).then_some("a parameter in a function in FROM"));
+        self.decide_by(arguments)?;
+        let element = list_part(&name.to_ascii_lowercase(), arguments.iter().map(ast::argument));
+        let column = if self.dialect == Dialect::Sqlite { "value" } else { "unnest" };
+        let named =
+            element.map(|part| NamedColumn { name: Some(column.into()), origin: Origin::Element(part) });
+        Ok(Item {
+            name,
+            columns: Columns { named: named.into_iter().collect(), is_open: true },
+            ..Item::default()
+        })
+    }
+
+    /// A table, a view or a CTE.
+    fn relation(&mut self, name: &ObjectName) -> Result<Item<'a>> {
+        let parts = self.parts(name);
+        let mut item = Item { name: parts.last().cloned().unwrap_or_default(), ..Item::default() };
+        let is_cte = |it: &Definition| parts.len() == 1 && self.dialect.same(&it.name, &item.name);
+        if let Some(index) = self.ctes.iter().rposition(is_cte) {
+            item.columns = self.cte(index)?;
+            return Ok(item);
+        }
+        let (table, relation) = match self.catalog.find(&parts) {
+            Ok(found) => found,
+            Err(error) => {
+                self.found.unknown.get_or_insert((item.name.clone(), error));
+                item.columns.is_open = true;
+                return Ok(item);
+            }
+        };
+        let mut origins: Vec<_> = if relation.kind == Kind::View {
+            self.view(table)?
+        } else {
+            let mentions = &mut self.found.reading.mentions;
+            let mention = mentions.len();
+            item.mention = Some(mention);
+            let written_at = name
+                .0
+                .first()
+                .and_then(|it| it.as_ident())
+                .filter(|_| self.nesting.views == 0)
+                .map(|it| it.span.start);
+            let (uses, row_use, clauses, filters) = Default::default();
+            mentions.push(Mention {
+                table,
+                relation,
+                written_at,
+                place: self.place,
+                uses,
+                row_use,
+                clauses,
+                filters,
+            });
+            relation.columns.iter().map(|column| Origin::Column(Slot { mention, column })).collect()
+        };
+        if origins.len() != relation.columns.len() {
+            origins.drain(..).for_each(|origin| self.found.reading.mark(origin, Use::Decides));
+            item.columns.is_open = true;
+        }
+        let named = relation.columns.iter().zip(origins);
+        item.columns.named =
+            named.map(|(it, origin)| NamedColumn { name: Some(it.name.clone()), origin }).collect();
+        Ok(item)
+    }
+
+    fn cte(&mut self, index: usize) -> Result<Columns<'a>> {
+        let definition = &mut self.ctes[index];
+        if definition.is_open {
+            definition.is_recursive = true;
+            return Ok(Columns { named: Vec::new(), is_open: true });
+        }
+        definition.is_open = true;
+        let (cte, ctes, scopes) = (definition.cte.clone(), definition.ctes, definition.scopes);
+        let (later_ctes, inner_scopes) = (self.ctes.split_off(ctes), self.scopes.split_off(scopes));
+        let mut columns = self.query(&cte.query)?.columns;
+        self.ctes.extend(later_ctes);
+        self.scopes.extend(inner_scopes);
+        self.ctes[index].is_open = false;
+        if self.ctes[index].is_recursive {
+            // Each row feeds the next round, so every column decides and no condition may reach inside.
+            for column in &mut columns.named {
+                self.found.reading.mark(std::mem::replace(&mut column.origin, Origin::Unknown), Use::Decides);
+            }
+        }
+        self.rename(&mut columns, &cte.alias);
+        Ok(columns)
+    }
+
+    /// The origins of a view's columns, or none if its definition cannot be read.
+    fn view(&mut self, name: &str) -> Result<Vec<Origin<'a>>> {
+        let outline = self.description.relations.get(name).and_then(|usage| usage.definition.as_deref());
+        let Some(query) = outline.and_then(|text| syntax::parse(self.dialect, text)) else {
+            self.found.reading.has_unread_view = true;
+            return Ok(Vec::new());
+        };
+        let outer = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.ctes));
+        self.nesting.views += 1;
+        let columns = self.query(&query)?.columns;
+        self.nesting.views -= 1;
+        (self.scopes, self.ctes) = outer;
+        if columns.is_open {
+            return Err(Unreadable);
+        }
+        Ok(columns.named.into_iter().map(|column| column.origin).collect())
+    }
+}
+
+// Conditions and expressions.
+impl<'a> Reader<'_, 'a> {
+    /// Notes what follows from a condition that the rows of some items of the current SELECT must pass.
+    fn restrict(&mut self, condition: &Expr, range: Range<usize>) {
+        let items = Items { scope: self.scope().id, range };
+        for term in operands(condition, &BinaryOperator::And) {
+            let conditions = Conditions::new(&self.found.reading, &self.resolutions, self.dialect, &items);
+            let restrictions = conditions.restrictions(term);
+            self.found.reading.hides_rows |= restrictions.is_empty() && !ast::is_constant(term);
+            self.apply(restrictions);
+            if let Some(mention) = self.only_mention(term, &items) {
+                self.found.reading.mentions[mention].filters.push(ast::on_own_table(term, self.dialect));
+            }
+        }
+    }
+
+    fn apply(&mut self, restrictions: Vec<Restriction<'a>>) {
+        for Restriction { mention, clause } in restrictions {
+            self.found.reading.mentions[mention].clauses.push(clause);
+        }
+    }
+
+    /// The mention whose columns are all that `term` uses, if the term is tested on that table's real rows.
+    ///
+    /// Above an outer join, a term such as `b.id IS NULL` passes because a row is missing, so the rows that fail
+    /// it still matter.
+    fn only_mention(&self, term: &Expr, items: &Items) -> Option<usize> {
+        let found = std::cell::Cell::new(None);
+        let is_foreign = |expr: &Expr| match expr {
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
+                match self.resolutions.names.get(&ptr::from_ref(expr)) {
+                    Some(reference @ Reference { origin: Origin::Column(slot), .. })
+                        if items.has(reference) =>
+                    {
+                        let is_renamed = !identifiers(expr)
+                            .and_then(|it| it.last())
+                            .is_some_and(|it| self.dialect.same(&self.dialect.fold(it), &slot.column.name));
+                        is_renamed
+                            || self.scope().items[reference.item].is_nullable
+                            || found.replace(Some(slot.mention)).is_some_and(|other| other != slot.mention)
+                    }
+                    _ => true,
+                }
+            }
+            Expr::Function(call) => ast::arguments(call).any(|it| !matches!(it, FunctionArgExpr::Expr(_))),
+            other => matches!(
+                other,
+                Expr::Wildcard(_)
+                    | Expr::QualifiedWildcard(..)
+                    | Expr::CompoundFieldAccess { .. }
+                    | Expr::In { target: InTarget::Table { .. }, .. }
+            ),
+        };
+        (!has(term, is_foreign) && ast::is_printable(term)).then(|| found.get())?
+    }
+
+    /// Reads expressions whose values decide which rows are returned.
+    fn decide_by(&mut self, node: &impl Visit) -> Result<()> {
+        self.expressions(node)?.into_iter().for_each(|origin| self.found.reading.mark(origin, Use::Decides));
+        Ok(())
+    }
+
+    /// Reads every expression in `node`, and gives what they are computed from.
+    fn expressions(&mut self, node: &impl Visit) -> Result<Vec<Origin<'a>>> {
+        let mut visitor = Expressions {
+            reader: self,
+            reads: Vec::new(),
+            in_subqueries: 0,
+            tested: ptr::null(),
+            aggregates: Vec::new(),
+        };
+        if let ControlFlow::Break(Unreadable) = node.visit(&mut visitor) {
+            return Err(Unreadable);
+        }
+        let reads = visitor.reads;
+        reads.iter().for_each(|origin| self.found.reading.mark(*origin, Use::Nothing));
+        Ok(reads)
+    }
+
+    fn note_reference(&mut self, reference: &Reference<'a>) {
+        self.outermost.references.extend((reference.scope == 0).then_some((self.place, reference.item)));
+    }
+
+    /// Resolves a column's name, and gives all that it may mean.
+    fn name(&mut self, expr: &Expr) -> Result<Vec<Reference<'a>>> {
+        let parts = identifiers(expr).unwrap_or_default();
+        let meanings = scope::resolve(&self.scopes, self.dialect, parts)?;
+        meanings.results.iter().for_each(|origin| self.found.reading.mark(*origin, Use::Decides));
+        meanings.candidates.iter().for_each(|it| self.note_reference(it));
+        self.resolutions.names.remove(&ptr::from_ref(expr));
+        self.resolutions.names.extend(meanings.certain.map(|only| (ptr::from_ref(expr), only)));
+        if meanings.is_unknown && self.found.unknown.is_none() {
+            let name = parts.last().map(|it| self.dialect.fold(it)).unwrap_or_default();
+            let columns = self.scopes.iter().flat_map(|it| &it.items).flat_map(|it| &it.columns.named);
+            let known = columns.filter_map(|it| Some(self.dialect.spell(it.name.as_ref()?)));
+            let hint = suggest(&name, known, "correct the name");
+            self.found.unknown =
+                Some((name.clone(), Error::Config(format!("there is no column {name}{hint}"))));
+        }
+        Ok(meanings.candidates)
+    }
+
+    /// Resolves `table.*` in an expression.
+    fn whole_row(&mut self, table: &ObjectName) -> Result<Vec<Reference<'a>>> {
+        let table = self.parts(table).pop().unwrap_or_default();
+        let row = self.scopes.iter().rev().filter(|scope| !scope.is_hidden).find_map(|scope| {
+            scope
+                .items
+                .iter()
+                .position(|item| self.dialect.same(&item.name, &table))
+                .map(|item| scope.row(item))
+        });
+        let row = row.ok_or(Unreadable)?;
+        row.iter().for_each(|it| self.note_reference(it));
+        Ok(row)
+    }
+
+    fn subquery(&mut self, query: &Query, is_tested: bool) -> Result<()> {
+        let depth = usize::from(!is_tested);
+        self.nesting.expressions += depth;
+        let rows = self.query(query)?;
+        self.nesting.expressions -= depth;
+        let columns: Vec<_> = rows.columns.named.iter().map(|column| column.origin).collect();
+        // EXISTS only asks whether there is a row.
+        columns.iter().filter(|_| !is_tested).for_each(|it| self.found.reading.mark(*it, Use::Decides));
+        let columns = if rows.columns.is_open { Vec::new() } else { columns };
+        self.resolutions.subqueries.insert(query, Subquery { columns, needs_rows: rows.needs_rows });
+        Ok(())
+    }
+
+    /// Gives the parameters that `expr` compares with a column the type of that column.
+    fn infer_from(&mut self, expr: &Expr) {
+        use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+        let pairs: Vec<(&Expr, &Expr)> = match expr {
+            Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }
+            | Expr::IsDistinctFrom(left, right)
+            | Expr::IsNotDistinctFrom(left, right) => match (unwrapped(left), unwrapped(right)) {
+                (Expr::Tuple(left), Expr::Tuple(right)) => {
+                    left.iter().zip(right).chain(right.iter().zip(left)).collect()
+                }
+                _ => vec![(left, right), (right, left)],
+            },
+            Expr::Between { expr, low, high, .. } => vec![(expr, low), (expr, high)],
+            Expr::In { expr, target: InTarget::List(list), .. } => {
+                list.iter().map(|item| (&**expr, item)).collect()
+            }
+            Expr::Like { pattern, .. } => {
+                return self.infer(pattern, "TEXT", Spelling::Text(Collation::Exact));
+            }
+            Expr::Function(call) if SQLITE_TIME_FUNCTIONS.contains(&&*function_name(call)) => {
+                for argument in ast::arguments(call) {
+                    if let FunctionArgExpr::Expr(value) = argument {
+                        self.infer(value, "a time", Spelling::Time);
+                    }
+                }
+                return;
+            }
+            _ => return,
+        };
+        for (column, value) in pairs {
+            let reference =
+                identifiers(column).and(self.resolutions.names.get(&ptr::from_ref(unwrapped(column))));
+            // The branches of a set operation have a provenance only if their columns compare alike.
+            let copied = reference.and_then(|it| self.found.reading.provenance(it.origin));
+            if let Some([Origin::Column(Slot { column, .. }), ..]) = copied.as_deref() {
+                self.infer(value, &column.type_name, column.spelling);
+            }
+        }
+    }
+
+    /// Gives a parameter this type, unless it has one.
+    fn infer(&mut self, expr: &Expr, type_name: &str, spelling: Spelling) {
+        if let Some(part) = parameter(expr) {
+            let type_name = if type_name.is_empty() { "any" } else { type_name };
+            self.found.inferred.entry(part).or_insert(Parameter {
+                type_name: type_name.into(),
+                spelling,
+                element: None,
+            });
+        }
+    }
+}
+
+/// Visits the expressions of one SELECT, and hands its subqueries back to the reader.
+struct Expressions<'r, 'd, 'a> {
+    reader: &'r mut Reader<'d, 'a>,
+    reads: Vec<Origin<'a>>,
+    /// How many enclosing subqueries have been read already.
+    in_subqueries: usize,
+    /// The subquery of the last EXISTS.
+    tested: *const Query,
+    /// For each enclosing aggregate, the SELECTs whose columns its arguments have used.
+    aggregates: Vec<Vec<usize>>,
+}
+
+impl<'a> Expressions<'_, '_, 'a> {
+    fn enter(&mut self, expr: &Expr) -> Result<()> {
+        let references = match expr {
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => self.reader.name(expr)?,
+            Expr::QualifiedWildcard(table, _) => self.reader.whole_row(table)?,
+            Expr::Wildcard(_) => return Err(Unreadable),
+            Expr::Exists { subquery, negated } => {
+                // To a guard, NOT EXISTS is an expression like any other, since it says yes when there is no row.
+                self.tested = if *negated { ptr::null() } else { &raw const **subquery };
+                Vec::new()
+            }
+            Expr::In { target: InTarget::Table { name, args: None }, .. } => {
+                self.reads.extend(self.reader.relation(name)?.columns.named.iter().map(|it| it.origin));
+                Vec::new()
+            }
+            Expr::Function(call) => {
+                self.aggregates.extend(self.is_aggregate(expr).then(Vec::new));
+                let makes_rows = self.reader.description.set_functions.contains(&function_name(call));
+                if let Some(scope) = self.reader.scopes.last_mut() {
+                    scope.has_window |= call.over.is_some();
+                    scope.has_set_function |= makes_rows;
+                }
+                let mut rows = Vec::new();
+                for argument in ast::arguments(call) {
+                    if let FunctionArgExpr::QualifiedWildcard(table) = argument {
+                        rows.extend(self.reader.whole_row(table)?);
+                    }
+                }
+                rows
+            }
+            _ => Vec::new(),
+        };
+        self.aggregates.iter_mut().for_each(|used| used.extend(references.iter().map(|it| it.scope)));
+        self.reads.extend(references.iter().map(|it| it.origin));
+        Ok(())
+    }
+
+    fn leave(&mut self, expr: &Expr) {
+        self.reader.infer_from(expr);
+        if !self.is_aggregate(expr) {
+            return;
+        }
+        // An aggregate belongs to the innermost SELECT whose columns it uses, which may be an outer one.
+        let (used, own) =
+            (self.aggregates.pop().unwrap_or_default(), self.reader.scopes.last().map(|it| it.id));
+        let is_own =
+            !ast::has_subquery(expr) && (used.is_empty() || own.is_some_and(|own| used.contains(&own)));
+        for scope in self.reader.scopes.iter_mut().filter(|scope| !is_own || Some(scope.id) == own) {
+            scope.is_aggregated = true;
+        }
+    }
+
+    fn is_aggregate(&self, expr: &Expr) -> bool {
+        guard::is_aggregate(expr, &self.reader.description.aggregates)
+    }
+}
+
+impl Visitor for Expressions<'_, '_, '_> {
+    type Break = Unreadable;
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Unreadable> {
+        self.in_subqueries += 1;
+        let read = if self.in_subqueries == 1 {
+            self.reader.subquery(query, ptr::eq(query, self.tested))
+        } else {
+            Ok(())
+        };
+        read.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+
+    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<Unreadable> {
+        self.in_subqueries -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Unreadable> {
+        let read = if self.in_subqueries == 0 { self.enter(expr) } else { Ok(()) };
+        read.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+
+    fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Unreadable> {
+        if self.in_subqueries == 0 {
+            self.leave(expr);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// The part of the key whose elements a call of this function gives as rows.
+fn list_part<'e>(function: &str, mut arguments: impl Iterator<Item = &'e FunctionArgExpr>) -> Option<usize> {
+    match (function, arguments.next()?, arguments.next()) {
+        ("unnest" | "json_each", FunctionArgExpr::Expr(list), None) => parameter(list),
+        _ => None,
+    }
+}
+
+fn is_same(one: Origin<'_>, other: Origin<'_>) -> bool {
+    match (one, other) {
+        (Origin::Column(one), Origin::Column(other)) => {
+            one.mention == other.mention && ptr::eq(one.column, other.column)
+        }
+        (Origin::Output(one), Origin::Output(other)) => one == other,
+        _ => false,
+    }
+}

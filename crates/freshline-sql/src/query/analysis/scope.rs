@@ -1,0 +1,184 @@
+//! Matches names with the columns in reach.
+
+use std::ops::Range;
+
+use sqlparser::ast::Ident;
+
+use super::reading::{Origin, OutermostColumn, Unreadable};
+use crate::catalog::name::{Dialect, quote};
+
+/// The columns that a table, a derived table or a function gives.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Columns<'a> {
+    pub(super) named: Vec<NamedColumn<'a>>,
+    /// There may be further columns, whose names are not known.
+    pub(super) is_open: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct NamedColumn<'a> {
+    /// `None` is a result column that the database names by itself.
+    pub(super) name: Option<String>,
+    pub(super) origin: Origin<'a>,
+}
+
+/// One item of a FROM.
+#[derive(Debug, Default)]
+pub(super) struct Item<'a> {
+    pub(super) name: String,
+    pub(super) columns: Columns<'a>,
+    /// The mention, if it is a table.
+    pub(super) mention: Option<usize>,
+    /// The columns that USING has merged into another item's, so that a bare name does not mean them.
+    pub(super) merged: Vec<String>,
+    /// An outer join so far can give NULL in place of its row.
+    pub(super) is_nullable: bool,
+}
+
+/// One SELECT's FROM.
+#[derive(Debug, Default)]
+pub(super) struct Scope<'a> {
+    /// Tells it from every other SELECT of the query.
+    pub(super) id: usize,
+    pub(super) items: Vec<Item<'a>>,
+    /// Its result columns, once they have been read. ORDER BY can name them, and on SQLite any later clause.
+    pub(super) results: Vec<NamedColumn<'a>>,
+    /// Its items are out of reach, because a derived table in its FROM that is not LATERAL is being read.
+    pub(super) is_hidden: bool,
+    /// An ON is being read that may also name later items and result columns, as SQLite allows.
+    pub(super) is_partial: bool,
+    /// It has GROUP BY or HAVING, or an aggregate of its rows.
+    pub(super) is_aggregated: bool,
+    /// A window function or a set-returning function is among its columns or its order.
+    pub(super) has_window: bool,
+    pub(super) has_set_function: bool,
+}
+
+/// What a name means.
+#[derive(Debug, Clone)]
+pub(super) struct Reference<'a> {
+    pub(super) origin: Origin<'a>,
+    /// The [id](Scope::id) of the SELECT whose FROM has it.
+    pub(super) scope: usize,
+    pub(super) item: usize,
+    /// How that SELECT can name it.
+    pub(super) sql: String,
+}
+
+/// Some items of one SELECT's FROM.
+#[derive(Debug, Clone)]
+pub(super) struct Items {
+    pub(super) scope: usize,
+    pub(super) range: Range<usize>,
+}
+
+impl Items {
+    pub(super) fn has(&self, reference: &Reference<'_>) -> bool {
+        reference.scope == self.scope && self.range.contains(&reference.item)
+    }
+}
+
+impl Reference<'_> {
+    pub(super) fn as_outermost(&self) -> Option<OutermostColumn> {
+        (self.scope == 0 && !self.sql.is_empty())
+            .then(|| OutermostColumn { item: self.item, sql: self.sql.clone() })
+    }
+}
+
+/// Everything that a name could mean.
+#[derive(Default)]
+pub(super) struct Meanings<'a> {
+    pub(super) candidates: Vec<Reference<'a>>,
+    /// The result columns of that name, which the database prefers in ORDER BY.
+    pub(super) results: Vec<Origin<'a>>,
+    /// The candidate, if the name can be nothing else in a WHERE or an ON.
+    pub(super) certain: Option<Reference<'a>>,
+    /// Nothing in reach has the name, or could have it.
+    pub(super) is_unknown: bool,
+}
+
+impl<'a> Scope<'a> {
+    /// The columns of this name in some items. A bare name does not mean a column that USING has merged away.
+    pub(super) fn find(
+        &self,
+        dialect: Dialect,
+        items: Range<usize>,
+        table: Option<&str>,
+        name: &str,
+    ) -> Vec<Reference<'a>> {
+        let is_meant = |item: &Item<'a>| match table {
+            Some(table) => dialect.same(&item.name, table),
+            None => !item.merged.iter().any(|merged| dialect.same(merged, name)),
+        };
+        let mut found = Vec::new();
+        for index in items.filter(|index| is_meant(&self.items[*index])) {
+            let columns = self.items[index].columns.named.iter();
+            let columns = columns.filter(|it| it.name.as_ref().is_some_and(|it| dialect.same(it, name)));
+            found.extend(columns.map(|column| self.reference(index, column)));
+        }
+        found
+    }
+
+    pub(super) fn reference(&self, item: usize, column: &NamedColumn<'a>) -> Reference<'a> {
+        let table = &self.items[item].name;
+        let is_unique = self.items.iter().filter(|it| it.name.eq_ignore_ascii_case(table)).count() == 1;
+        let is_only = |name: &&String| {
+            let names = self.items[item].columns.named.iter().filter_map(|it| it.name.as_ref());
+            names.filter(|other| other.eq_ignore_ascii_case(name)).count() == 1
+        };
+        let name = column.name.as_ref().filter(|_| is_unique && !table.is_empty()).filter(is_only);
+        let sql = name.map(|name| format!("{}.{}", quote(table), quote(name))).unwrap_or_default();
+        Reference { origin: column.origin, scope: self.id, item, sql }
+    }
+
+    /// The whole row of an item, and each of its columns.
+    pub(super) fn row(&self, item: usize) -> Vec<Reference<'a>> {
+        let row =
+            NamedColumn { name: None, origin: self.items[item].mention.map_or(Origin::Unknown, Origin::Row) };
+        self.items[item]
+            .columns
+            .named
+            .iter()
+            .chain([&row])
+            .map(|column| self.reference(item, column))
+            .collect()
+    }
+}
+
+/// Looks a name up, from the innermost SELECT outward.
+pub(super) fn resolve<'a>(
+    scopes: &[Scope<'a>],
+    dialect: Dialect,
+    parts: &[Ident],
+) -> Result<Meanings<'a>, Unreadable> {
+    let mut parts = parts.iter().rev().map(|part| dialect.fold(part));
+    let (name, table) = (parts.next().unwrap_or_default(), parts.next());
+    let mut meanings = Meanings::default();
+    for scope in scopes.iter().rev().filter(|scope| !scope.is_hidden) {
+        let is_first_meaning = meanings.candidates.is_empty() && meanings.results.is_empty();
+        let has_name = |it: &&NamedColumn<'a>| {
+            table.is_none() && it.name.as_ref().is_some_and(|it| dialect.same(it, &name))
+        };
+        meanings.results.extend(scope.results.iter().filter(has_name).map(|it| it.origin));
+        let found = scope.find(dialect, 0..scope.items.len(), table.as_deref(), &name);
+        if let [first, others @ ..] = &found[..] {
+            meanings.certain = (is_first_meaning && others.is_empty()).then(|| first.clone());
+            meanings.candidates.extend(found);
+            return Ok(meanings);
+        }
+        for (index, item) in scope.items.iter().enumerate() {
+            // The name may be the item's whole row, or one of its columns whose names we do not know.
+            let has_unknown = item.columns.is_open || item.columns.named.iter().any(|it| it.name.is_none());
+            let may_be_meant = match &table {
+                Some(table) => has_unknown && dialect.same(&item.name, table),
+                None => has_unknown || dialect.same(&item.name, &name),
+            };
+            meanings.candidates.extend(scope.row(index).into_iter().filter(|_| may_be_meant));
+        }
+        if scope.is_partial && (table.is_none() || meanings.candidates.is_empty()) {
+            return Err(Unreadable);
+        }
+    }
+    meanings.is_unknown = meanings.candidates.is_empty() && meanings.results.is_empty();
+    Ok(meanings)
+}

@@ -1,0 +1,321 @@
+//! A query, checked against a catalog: what to run, how to read its keys and rows, and what it depends on.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use freshline_core::backend::{Bound, Dependency, QuerySpec};
+use freshline_core::{Error, Part, Parts, Result, RowFormat, Rows, Template, Version};
+use serde_json::Value;
+
+use super::analysis::{self, ProvedBy};
+use super::description::{Description, Descriptions, Parameter, TimesFromText};
+use super::json;
+use super::key_query::{KeyQuery, Keys};
+use super::lists::array_from_json;
+use super::reads::Read;
+use super::shape::Shape;
+use super::statement::Statement;
+use crate::catalog::name::{Dialect, quote, suggest};
+use crate::catalog::relation::{Code, Kind};
+use crate::catalog::schema::Schema;
+use crate::catalog::spelling::names_the_present;
+use crate::catalog::table::Field;
+use crate::catalog::watch::{Watches, is_counter};
+
+/// A cache's statements, parsed. It outlives changes of the schema.
+#[derive(Debug)]
+pub(crate) struct Parsed {
+    spec: QuerySpec,
+    query: Statement,
+    version_query: Option<Statement>,
+}
+
+impl Parsed {
+    pub(crate) fn new(dialect: Dialect, spec: &QuerySpec) -> Result<Self> {
+        let query = Statement::new(dialect, &spec.sql)?;
+        let version_query = spec.version_query.as_ref().map(|sql| Statement::new(dialect, sql));
+        let version_query = version_query.transpose().map_err(|error| error.at("version_query"))?;
+        Ok(Self { spec: spec.clone(), query, version_query })
+    }
+
+    pub(crate) fn cache(&self) -> &str {
+        &self.spec.cache
+    }
+
+    /// What the database must describe before this can be planned.
+    pub(crate) fn statements(&self) -> impl Iterator<Item = String> {
+        self.each().map(|statement| statement.text.clone())
+    }
+
+    pub(crate) fn each(&self) -> impl Iterator<Item = &Statement> {
+        [&self.query].into_iter().chain(&self.version_query)
+    }
+}
+
+/// A query's plan for one state of the schema.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    /// See [`Statement::text`].
+    pub(crate) sql: String,
+    /// One for each part of the key.
+    pub(crate) parameters: Vec<Parameter>,
+    /// The result's columns.
+    pub(crate) columns: Vec<Field>,
+    /// See [`Description::shapes`].
+    pub(crate) shapes: Vec<Shape>,
+    pub(crate) rows: Rows,
+    pub(crate) row_format: RowFormat,
+    pub(crate) probe: Option<Probe>,
+    /// As in `columns`.
+    pub(crate) version_column: Option<String>,
+    /// As in `columns`.
+    pub(crate) visible_column: Option<String>,
+    /// The tables, and then the views.
+    pub(crate) reads: Vec<Read>,
+    /// What a load fetches beside its rows, for the reads that the key alone does not narrow.
+    pub(crate) keys: KeyQuery,
+    cannot_learn: AtomicBool,
+    /// What triggers must log. Empty unless the log proves entries.
+    pub(crate) watches: Watches,
+    /// What is not logged although it must be, each with the cause and the fix.
+    pub(crate) gaps: Vec<String>,
+    /// See [`Bound::versioned`].
+    pub(crate) versioned: bool,
+    /// What it runs, if the log proves entries.
+    pub(crate) code: Option<Code>,
+    /// See [`Description::revision`]. It covers the `version_query` too.
+    pub(crate) revision: u64,
+    /// Whether an answer must follow from the rows alone, so that it may not read the clock.
+    pub(crate) must_follow_rows: bool,
+    times_from_text: TimesFromText,
+    /// What `check` should say of it.
+    pub(crate) warnings: Vec<String>,
+}
+
+/// A statement whose one column is a key's version.
+#[derive(Debug)]
+pub(crate) struct Probe {
+    /// It takes the key's first `parameters.len()` parts.
+    pub(crate) sql: String,
+    pub(crate) parameters: Vec<Parameter>,
+    /// It is a `version_query`, which a load runs in the same snapshot as the query.
+    pub(crate) separate: bool,
+}
+
+impl Plan {
+    pub(crate) fn new(parsed: &Parsed, schema: &Schema, described: &Descriptions, log: bool) -> Result<Self> {
+        let (Parsed { spec, query, version_query }, catalog) = (parsed, &schema.catalog);
+        let must_follow_rows = !spec.ttl_only && version_query.is_none();
+        let proved_by = if log && must_follow_rows { ProvedBy::Log } else { ProvedBy::Other };
+        let describe = |statement: &Statement| match described.get(&statement.text) {
+            Some(Ok(description)) => {
+                Ok((analysis::analyse(statement, description, catalog, proved_by)?, description))
+            }
+            Some(Err(refusal)) => Err(analysis::explain(refusal, statement, catalog)),
+            None => Err(Error::Unavailable("the database did not describe the query".into())),
+        };
+        let (analysis, description) = describe(query)?;
+        if let Some(obstacle) = analysis.obstacle.as_ref().filter(|_| must_follow_rows) {
+            return Err(obstacle.clone());
+        }
+        if let Some(unknown) = description.unresolved.as_ref().filter(|_| must_follow_rows && log) {
+            return Err(unknown.clone());
+        }
+        let mut names = BTreeSet::new();
+        let twice = description.columns.iter().find(|column| !names.insert(&column.name));
+        if let Some(Field { name, .. }) = twice.filter(|_| spec.row_format == RowFormat::Object) {
+            return Err(Error::Config(format!(
+                "two result columns are called {name:?}: rename one with AS, or set row_format = \"array\""
+            )));
+        }
+        let find = |setting, name: &Option<String>| {
+            name.as_ref().map(|name| result_column(setting, name, description)).transpose()
+        };
+        let mut plan = Self {
+            sql: query.text.clone(),
+            parameters: analysis.parameters.clone(),
+            columns: description.columns.clone(),
+            shapes: description.shapes.clone(),
+            rows: spec.rows,
+            row_format: spec.row_format,
+            probe: None,
+            version_column: find("version_column", &spec.version_column)?,
+            visible_column: find("visible_column", &spec.visible_column)?,
+            reads: analysis.reads,
+            keys: analysis.keys,
+            cannot_learn: AtomicBool::new(false),
+            watches: Watches::new(),
+            gaps: Vec::new(),
+            versioned: false,
+            code: None,
+            revision: description.revision,
+            must_follow_rows,
+            times_from_text: if must_follow_rows { description.times_from_text } else { TimesFromText::None },
+            warnings: Vec::new(),
+        };
+        if plan.times_from_text == TimesFromText::Column {
+            plan.warnings.push(
+                "it casts a column's text to a time, which reads the clock if a row holds 'now' or 'today', so \
+                 every read goes to the database: convert with to_timestamp() or to_date() in place of the cast"
+                    .into(),
+            );
+        }
+        if spec.is_guard && plan.visible_column.is_none() {
+            let many = (spec.rows == Rows::Many).then_some("rows = \"many\"");
+            if let Some(cause) = many.or(analysis.answers_anyone) {
+                return Err(Error::Config(format!(
+                    "it is a guard, but with {cause} it can answer for someone who is not a member: \
+                     select the member's own row, or name a visible_column"
+                )));
+            }
+        }
+        let position = |name| plan.columns.iter().position(|column| &column.name == name);
+        let own_version = plan.version_column.as_ref().filter(|_| spec.rows == Rows::One).and_then(position);
+        let own_version = own_version.and_then(|index| analysis.plain_columns.get(index)?.as_deref());
+        if let Some(statement) = version_query {
+            let (analysis, description) = describe(statement).map_err(|it| it.at("version_query"))?;
+            if description.columns.len() != 1 || analysis.parameters.len() > plan.parameters.len() {
+                return Err(Error::Config(
+                    "version_query must select one column, and use no parameter that the query lacks".into(),
+                ));
+            }
+            let parameters = analysis.parameters;
+            plan.revision = plan.revision.wrapping_add(description.revision);
+            plan.probe = Some(Probe { sql: statement.text.clone(), parameters, separate: true });
+        } else if !log && !spec.ttl_only {
+            let by_column = plan.probe_by_column(own_version.is_some())?;
+            // If the database did not say what the query calls, a computed column may read the clock.
+            let is_known =
+                description.unresolved.is_none() || analysis.plain_columns.iter().all(Option::is_some);
+            plan.probe = Some(if is_known { by_column } else { plan.probe_by_digest() });
+        }
+        if proved_by == ProvedBy::Log {
+            plan.cover(own_version, schema);
+            plan.code = Some(catalog.code(description.functions.clone()));
+        }
+        Ok(plan)
+    }
+
+    fn probe_by_column(&self, is_own: bool) -> Result<Probe> {
+        let Some(column) = self.version_column.as_ref().filter(|_| is_own) else {
+            return Err(Error::Config(
+                "with log = false nothing can prove its entries: give it a version_query, or a version_column \
+                 if it reads one row of one table by a unique key, or set freshness = \"ttl\""
+                    .into(),
+            ));
+        };
+        let sql = format!("SELECT {} FROM ({}\n) AS probed", quote(column), self.sql);
+        Ok(Probe { sql, parameters: self.parameters.clone(), separate: false })
+    }
+
+    /// A probe that gives a hash of the whole row, which is right whatever the query calls.
+    fn probe_by_digest(&self) -> Probe {
+        let sql =
+            format!("SELECT pg_catalog.md5(ROW(probed.*)::pg_catalog.text) FROM ({}\n) AS probed", self.sql);
+        Probe { sql, parameters: self.parameters.clone(), separate: true }
+    }
+
+    /// Works out what triggers must log, with the version where it can spare entries, and whether they do.
+    fn cover(&mut self, own_version: Option<&str>, schema: &Schema) {
+        let relation = |read: &Read| schema.catalog.relations.get(&read.table);
+        for read in self.reads.iter().filter(|read| relation(read).is_some_and(|it| it.kind != Kind::View)) {
+            read.watch(self.watches.entry(read.table.clone()).or_default());
+        }
+        if let (Some(version), [read]) = (own_version, &self.reads[..])
+            && let (Some(watch), Some(relation)) = (self.watches.get_mut(&read.table), relation(read))
+            && relation.column(version).is_some_and(is_counter)
+            && read.only_column().is_some_and(|column| relation.is_unique(column))
+        {
+            watch.version = Some(version.to_owned());
+            self.versioned =
+                schema.installed.get(&read.table).is_some_and(|it| it.watch.version == watch.version);
+        }
+        self.gaps = self.watches.iter().filter_map(|(table, watch)| schema.gap(table, watch)).collect();
+    }
+
+    /// What entries depend on, for people and for matching events to keys.
+    pub(crate) fn templates(&self) -> Vec<Template> {
+        self.reads.iter().flat_map(Read::lines).flat_map(|line| line.templates).collect()
+    }
+
+    /// Whether a load should fetch [keys](Self::keys) beside its rows.
+    pub(crate) fn learns(&self) -> bool {
+        !self.keys.sets().is_empty() && !self.cannot_learn.load(Ordering::Relaxed)
+    }
+
+    /// Notes that the query runs and its keys cannot be fetched, as when a role may only read a view.
+    pub(crate) fn stop_learning(&self) {
+        self.cannot_learn.store(true, Ordering::Relaxed);
+    }
+
+    /// All that the entry of `key` depends on, given what its load fetched.
+    pub(crate) fn dependencies(&self, key: &Parts, keys: &Keys) -> Vec<Dependency> {
+        let mut dependencies = Vec::new();
+        self.reads.iter().for_each(|read| read.depend(key, keys, &mut dependencies));
+        dependencies
+    }
+
+    pub(crate) fn bind(&self, key: &Parts) -> Result<Bound> {
+        if key.len() != self.parameters.len() {
+            let (wanted, given) = (self.parameters.len(), key.len());
+            let parts = if wanted == 1 { "part" } else { "parts" };
+            return Err(Error::Input(format!(
+                "the key must have {wanted} {parts}, and this one has {given}"
+            )));
+        }
+        let parse = |(index, (part, parameter)): (usize, (&Part, &Parameter))| {
+            let Some(text) = part.text() else { return Ok(Part::NULL) };
+            let misfit = |wanted| {
+                Error::Input(format!("the key's ${} ({}) must be {wanted}", index + 1, parameter.type_name))
+            };
+            let list = parameter.element.map(|element| array_from_json(text, element)).transpose();
+            match list.map_err(|wanted| misfit(format!("a list of which each is {wanted}")))?.flatten() {
+                Some(array) => Ok(Part::from(&*array)),
+                None => parameter
+                    .spelling
+                    .parse(text)
+                    .map(|text| Part::from(&*text))
+                    .map_err(|it| misfit(it.into())),
+            }
+        };
+        let key: Parts = key.iter().zip(&self.parameters).enumerate().map(parse).collect::<Result<_>>()?;
+        let mut dependencies = Vec::new();
+        for read in self.reads.iter().filter(|read| !read.is_learned()) {
+            read.depend(&key, &Keys::default(), &mut dependencies);
+        }
+        let versioned =
+            self.versioned && dependencies.first().is_some_and(|it: &Dependency| it.tag != it.tag.any_row());
+        let may_read_clock = match self.times_from_text {
+            TimesFromText::None => false,
+            TimesFromText::Key => key.iter().filter_map(Part::text).any(names_the_present),
+            TimesFromText::Column => true,
+        };
+        Ok(Bound {
+            key,
+            dependencies: dependencies.into(),
+            versioned,
+            covered: self.gaps.is_empty() && !may_read_clock,
+        })
+    }
+}
+
+/// The version in the values that a probe gave for one key. No row, or several, is unknown.
+pub(crate) fn probed_version(values: &[Value]) -> Option<Version> {
+    if let [value] = values { json::version(value) } else { None }
+}
+
+fn result_column(setting: &str, name: &str, description: &Description) -> Result<String> {
+    let names = || description.columns.iter().map(|column| column.name.clone());
+    let bare = name.trim_matches('"');
+    if names().filter(|it| it == bare).count() > 1 {
+        return Err(Error::Config(format!(
+            "{setting} {name:?} is the name of two result columns: rename one with AS"
+        )));
+    }
+    names().find(|it| it == bare).or_else(|| names().find(|it| it.eq_ignore_ascii_case(bare))).ok_or_else(
+        || {
+            let hint = suggest(name, names(), "add it to the SELECT");
+            Error::Config(format!("{setting} {name:?} is not a column of the query's result{hint}"))
+        },
+    )
+}

@@ -1,0 +1,107 @@
+//! One query, with its plan for the latest schema.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use freshline_core::backend::Bound;
+use freshline_core::{Error, Parts, Result, Template};
+
+use super::plan::{Parsed, Plan};
+use crate::catalog::relation::Code;
+
+/// Whether a query has to be planned again.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Due {
+    No,
+    Now,
+    /// It was tried, and one of its tables was locked.
+    Locked,
+}
+
+/// Only the [tracker](super::tracker::Tracker) changes it, under its lock.
+pub(crate) struct Planned {
+    parsed: Parsed,
+    current: ArcSwap<Current>,
+}
+
+#[derive(Clone)]
+struct Current {
+    /// The last plan that could be made.
+    plan: Arc<Plan>,
+    /// Why there was none at the last try.
+    refusal: Option<Error>,
+    due: Due,
+}
+
+impl Planned {
+    pub(crate) fn new(parsed: Parsed, plan: Plan) -> Self {
+        let current = Current { plan: plan.into(), refusal: None, due: Due::No };
+        Self { parsed, current: ArcSwap::from_pointee(current) }
+    }
+
+    pub(crate) fn parsed(&self) -> &Parsed {
+        &self.parsed
+    }
+
+    /// The plan to run. It is an error while the schema does not fit the query.
+    pub(crate) fn plan(&self) -> Result<Arc<Plan>> {
+        let Current { plan, refusal, .. } = &**self.current.load();
+        refusal.clone().map_or_else(|| Ok(plan.clone()), Err)
+    }
+
+    /// The last plan that could be made, even if the query is refused now.
+    pub(crate) fn last_plan(&self) -> Arc<Plan> {
+        self.current.load().plan.clone()
+    }
+
+    pub(crate) fn bind(&self, key: &Parts) -> Result<Bound> {
+        let Current { plan, refusal, due } = &**self.current.load();
+        let mut bound = refusal.clone().map_or_else(|| plan.bind(key), Err)?;
+        // A plan for an older schema may lack a dependency.
+        bound.covered &= *due == Due::No;
+        Ok(bound)
+    }
+
+    pub(crate) fn templates(&self) -> Vec<Template> {
+        self.current.load().plan.templates()
+    }
+
+    pub(crate) fn has_probe(&self) -> bool {
+        self.current.load().plan.probe.is_some()
+    }
+
+    pub(crate) fn code(&self) -> Option<Code> {
+        self.current.load().plan.code.clone()
+    }
+
+    pub(crate) fn is_refused(&self) -> bool {
+        self.current.load().refusal.is_some()
+    }
+
+    pub(crate) fn reads_any(&self, relations: &BTreeSet<String>) -> bool {
+        self.current.load().plan.reads.iter().any(|read| relations.contains(&read.table))
+    }
+
+    pub(crate) fn reads_all_of(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.last_plan(), other.last_plan());
+        theirs.reads.iter().all(|wanted| ours.reads.iter().any(|read| read.table == wanted.table))
+    }
+
+    pub(crate) fn due(&self) -> Due {
+        self.current.load().due
+    }
+
+    pub(crate) fn set_due(&self, due: Due) {
+        self.current.store(Arc::new(Current { due, ..Current::clone(&self.current.load()) }));
+    }
+
+    /// Takes the outcome of planning it again.
+    pub(crate) fn replace(&self, planned: Result<Plan>) {
+        let (plan, refusal) = match planned {
+            Ok(plan) => (plan.into(), None),
+            Err(refusal) => (self.last_plan(), Some(refusal)),
+        };
+        self.current.store(Arc::new(Current { plan, refusal, due: Due::No }));
+    }
+}

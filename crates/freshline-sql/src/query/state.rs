@@ -1,0 +1,153 @@
+//! What the last look at the database showed, and what it makes of tags as users write them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use freshline_core::backend::{Columns, Relations, Resolved};
+use freshline_core::{Error, Result, Tag};
+
+use super::planned::Planned;
+use crate::catalog::relation::{Code, Column, Kind, Relation};
+use crate::catalog::schema::Schema;
+use crate::catalog::watch::{self, Watch, Watches};
+use crate::settings::TableWatch;
+
+/// The schema, as it bears on one node.
+#[derive(Debug)]
+pub(crate) struct State {
+    pub(crate) schema: Arc<Schema>,
+    /// The tag names of all watched tables and all that a query reads, including those that are gone.
+    pub(crate) followed: BTreeSet<String>,
+    /// What the node's own `[watch]` sections need.
+    pub(crate) sections: Watches,
+    /// The fingerprints of the followed that exist. It is the same `Arc` while nothing differs.
+    pub(crate) relations: Arc<Relations>,
+    /// What the queries run whose entries the log proves.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) code: Code,
+    /// Some query has no plan for this schema.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) has_refusals: bool,
+    pub(crate) alarms: Vec<String>,
+}
+
+/// A tag with its names looked up.
+struct Named<'a> {
+    table: &'a str,
+    relation: &'a Relation,
+    by: Option<(&'a Column, &'a str)>,
+}
+
+impl State {
+    pub(crate) fn new(
+        schema: Arc<Schema>,
+        sections: &BTreeMap<String, TableWatch>,
+        queries: &[Arc<Planned>],
+        last: Option<&Self>,
+    ) -> Self {
+        let mut followed: BTreeSet<_> = schema.installed.keys().cloned().collect();
+        let faults = followed.iter().filter_map(|table| schema.gap(table, &Watch::default()));
+        let mut alarms: BTreeSet<_> = faults.collect();
+        let (sections, mistakes) = watch::sections(sections, &schema.catalog);
+        followed.extend(sections.keys().cloned());
+        alarms.extend(sections.iter().filter_map(|(table, watch)| schema.gap(table, watch)).chain(mistakes));
+        let mut functions = BTreeSet::new();
+        for query in queries {
+            let plan = query.last_plan();
+            functions.extend(plan.code.iter().flat_map(|code| &code.functions).cloned());
+            followed.extend(plan.reads.iter().map(|read| read.table.clone()));
+            match query.plan() {
+                Ok(plan) => alarms.extend(plan.gaps.iter().cloned()),
+                Err(error) => alarms.extend([format!("cache {:?}: {error}", query.parsed().cache())]),
+            }
+        }
+        let fingerprint = |name: &String| Some((name.clone(), schema.fingerprint(name)?));
+        let relations: Relations = followed.iter().filter_map(fingerprint).collect();
+        let unchanged = last.map(|last| last.relations.clone()).filter(|last| **last == relations);
+        Self {
+            relations: unchanged.unwrap_or_else(|| relations.into()),
+            code: schema.catalog.code(functions),
+            has_refusals: queries.iter().any(|query| query.is_refused()),
+            alarms: alarms.into_iter().collect(),
+            schema,
+            followed,
+            sections,
+        }
+    }
+
+    /// See [`Log::resolve`](freshline_core::backend::Log::resolve).
+    pub(crate) fn resolve(&self, tag: &Tag) -> Result<Resolved> {
+        let named @ Named { table, relation, by } = self.look_up(tag)?;
+        let (installed, section) = (self.schema.installed.get(table), self.sections.get(table));
+        let never_watched = |what: &str| {
+            Error::Config(format!(
+                "{what} is not watched: name it in depends_on or under [watch.{table}], and run \
+                 `freshline install`"
+            ))
+        };
+        if !self.followed.contains(table) {
+            return Err(match relation.kind {
+                Kind::View => {
+                    Error::Config(format!("{table} is a view: name the tables that it is made from"))
+                }
+                _ => never_watched(table),
+            });
+        }
+        if let Some((column, _)) = by.filter(|(column, _)| column.can_tag())
+            && installed.is_some_and(|it| !it.watch.by.contains(&column.name))
+        {
+            return Err(never_watched(&format!("{table}.{}", self.spell_column(column))));
+        }
+        let columns = match installed.map(|it| &it.watch) {
+            Some(watch) if watch.every_column => Columns::DATA,
+            // Only the node's own section can say that its loaders read no other column.
+            Some(watch) if section.is_some() => relation.bits(&watch.columns),
+            _ => Columns::default(),
+        };
+        let covered = installed.is_some_and(|it| it.fault.is_none())
+            && section.is_none_or(|needed| self.schema.gap(table, needed).is_none());
+        Ok(Resolved { tag: self.tag(&named)?, columns, covered })
+    }
+
+    /// See [`Source::spell`](freshline_core::backend::Source::spell).
+    pub(crate) fn spell(&self, tag: &Tag) -> Option<Tag> {
+        self.tag(&self.look_up(tag).ok()?).ok()
+    }
+
+    /// See [`Log::is_versioned_by`](freshline_core::backend::Log::is_versioned_by).
+    pub(crate) fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
+        let Ok(Named { table, relation, by: Some((by, _)) }) = self.look_up(tag) else { return false };
+        let is_meant = |logged: &String| {
+            self.schema.catalog.find_column(relation, column).is_ok_and(|column| column.name == *logged)
+        };
+        let logged = self.schema.installed.get(table).and_then(|it| it.watch.version.as_ref());
+        relation.is_unique(&by.name) && logged.is_none_or(is_meant)
+    }
+
+    fn look_up<'a>(&'a self, tag: &'a Tag) -> Result<Named<'a>> {
+        let catalog = &self.schema.catalog;
+        // A tag that is already in the log's spelling keeps its meaning under any search path.
+        let exact =
+            || catalog.relations.get_key_value(tag.table_name()).map(|(name, it)| (name.as_str(), it));
+        let (table, relation) =
+            catalog.find_written(tag.table_name()).or_else(|error| exact().ok_or(error))?;
+        let by =
+            tag.column_and_value().map(|(name, value)| Ok((catalog.find_column(relation, name)?, value)));
+        Ok(Named { table, relation, by: by.transpose()? })
+    }
+
+    /// The tag that triggers write and queries depend on.
+    fn tag(&self, &Named { table, by, .. }: &Named<'_>) -> Result<Tag> {
+        let Some((column, value)) = by else { return Ok(Tag::table(table)) };
+        let name = self.spell_column(column);
+        let value = column.spelling.parse(value).map_err(|wanted| {
+            Error::Input(format!("a value of {table}.{name} ({}) must be {wanted}", column.type_name))
+        })?;
+        let value = column.spelling.tag(&value).filter(|_| column.can_tag());
+        Ok(value.map_or_else(|| Tag::table(table), |value| Tag::row(table, &name, value)))
+    }
+
+    fn spell_column(&self, column: &Column) -> String {
+        self.schema.catalog.dialect.spell(&column.name)
+    }
+}

@@ -1,0 +1,3 @@
+//! Installs, upgrades and removes what Freshline keeps in the database file.
+
+pub(crate) mod plan;

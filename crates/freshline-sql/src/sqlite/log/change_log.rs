@@ -1,0 +1,218 @@
+//! The change log, as a node follows it.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use freshline_core::backend::{
+    Change, Columns, Invalidation, Log, NodeId, Origin, Poll, Position, Record, Resolved,
+};
+use freshline_core::{Error, Result, Tag, limits};
+use rusqlite::{Connection, TransactionBehavior, params_from_iter};
+
+use crate::sqlite::catalog::inventory;
+use crate::sqlite::connection::errors::Outcome;
+use crate::sqlite::connection::side;
+use crate::sqlite::storage::entry::{self, Entry, Head, Place};
+use crate::sqlite::storage::tables;
+use crate::sqlite::{Sqlite, digest, time};
+
+/// A node that is this many rows behind starts afresh, which is quicker than reading them.
+const FAR_BEHIND: i64 = 2_000_000;
+/// The log rows that a poll reads one by one. Each gives a few changes.
+const DETAILED_ROWS: i64 = limits::POLL_CHANGES as i64;
+
+/// What a poll read, in one snapshot.
+struct Found {
+    head: Head,
+    floor: Option<Place>,
+    entries: Vec<Entry>,
+    /// For the tables with too many rows to read.
+    summaries: Vec<Change>,
+}
+
+#[async_trait]
+impl Log for Sqlite {
+    fn watches_tables(&self) -> bool {
+        true
+    }
+
+    async fn poll(&self, from: Option<&Position>, _: Option<NodeId>) -> Result<Poll> {
+        let prepared = self.prepared.load(Ordering::Acquire);
+        let look = async || {
+            let from = from.cloned();
+            let found = self.file.read(move |db| read(db, from.as_ref())).await?;
+            // A restore can bring back a `schema_version` with another schema.
+            let state = self.state_for(found.head.schema, found.floor.is_some()).await?;
+            if state.schema.lease.is_some() { Ok((found, state)) } else { Err(tables::not_installed()) }
+        };
+        let (Found { head, floor, mut entries, summaries }, state) = match look().await {
+            Err(Error::Config(_)) if self.repair().await? => look().await?,
+            looked => looked?,
+        };
+        if !self.may_fail_midway.load(Ordering::Acquire) {
+            Entry::drop_undisturbed(&mut entries);
+        }
+        let (schema, is_long) = (state.schema.clone(), entries.len() > 1000);
+        let decode = move || {
+            let changes = entries.iter().flat_map(|entry| entry.changes(&schema));
+            cut_down(changes.chain(summaries).collect())
+        };
+        let changes = if is_long { self.file.run(|_| Ok(decode())).await? } else { decode() };
+        Ok(Poll {
+            position: head.position(head.last),
+            floor: floor.map(|place| head.position(place)),
+            changes,
+            relations: state.relations.clone(),
+            alarms: state.alarms.clone(),
+            registered: false,
+            lease: Duration::from_millis(head.lease_ms.into()),
+            cursor: digest(&head).wrapping_add(prepared),
+        })
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn cursor(&self) -> Option<u64> {
+        Some(self.file.head_digest()?.wrapping_add(self.prepared.load(Ordering::Acquire)))
+    }
+
+    async fn position(&self) -> Result<Position> {
+        self.file.read(Head::read).await.map(|head| head.position(head.last))
+    }
+
+    async fn confirms(&self, position: &Position) -> Result<bool> {
+        let place = Place::of(position);
+        self.file.read(move |db| Head::read(db)?.has(db, place)).await
+    }
+
+    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
+        self.tracker.known()?.resolve(tag)
+    }
+
+    fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
+        self.tracker.state().is_some_and(|state| state.is_versioned_by(tag, column))
+    }
+
+    async fn append(&self, invalidations: &[Invalidation], origin: &Origin) -> Result<()> {
+        let sql = entry::append(invalidations, origin);
+        let record = match origin.clone() {
+            Origin::Operator { actor, reason } => {
+                let tags = invalidations.iter().map(|invalidation| invalidation.tag.clone()).collect();
+                Some(Record { at: SystemTime::now(), actor, reason, tags })
+            }
+            _ => None,
+        };
+        let appending = self.file.run(move |db| {
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            Head::read(&transaction)?;
+            transaction.prepare_cached(&sql.text)?.execute(params_from_iter(&sql.parameters))?;
+            if let Some(record) = record {
+                let record = serde_json::to_string(&record)?;
+                transaction.execute("INSERT INTO _cf_freshline_records (record) VALUES (?1)", [record])?;
+            }
+            Ok(transaction.commit()?)
+        });
+        appending.await
+    }
+
+    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
+        let reading = self.file.read(move |db| {
+            let sql = "SELECT record FROM _cf_freshline_records ORDER BY id DESC LIMIT ?1";
+            let texts: Vec<String> =
+                inventory::rows(db, sql, [i64::try_from(limit).unwrap_or(-1)], |row| row.get(0))?;
+            texts.iter().map(|text| Ok(serde_json::from_str(text)?)).collect()
+        });
+        reading.await
+    }
+
+    async fn prune(&self) -> Result<()> {
+        self.prune_if_due().await
+    }
+
+    async fn answer(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
+        let (file, question, text) = (self.file.clone(), question.to_owned(), text.to_owned());
+        self.file.run(move |_| side::answer(&file, &question, node, &text)).await
+    }
+
+    async fn answers(&self, question: &str) -> Result<Vec<String>> {
+        let (file, question) = (self.file.clone(), question.to_owned());
+        self.file.run(move |_| side::answers(&file, &question)).await
+    }
+}
+
+fn read(db: &Connection, from: Option<&Position>) -> Outcome<Found> {
+    let head = Head::read(db)?;
+    let afresh = Found { head, floor: Some(head.last), entries: Vec::new(), summaries: Vec::new() };
+    let (start, floor) = match from.filter(|from| from.epoch == head.epoch).map(Place::of) {
+        Some(place) if place == head.last => return Ok(Found { floor: None, ..afresh }),
+        Some(place) if head.has(db, place)? => (place, None),
+        _ => Place::oldest(db)?.map_or((head.last, Some(head.last)), |oldest| (oldest, Some(oldest))),
+    };
+    let count = head.last.id - start.id;
+    if count > FAR_BEHIND {
+        return Ok(afresh);
+    }
+    let (summaries, summarised) =
+        if count > DETAILED_ROWS { summarise(db, start, count)? } else { (Vec::new(), 0) };
+    let except = serde_json::to_string(&summaries.iter().map(|it| it.tag.table_name()).collect::<Vec<_>>())?;
+    let entries = Entry::after(db, start.id, count, &except)?;
+    if entries.len() as i64 + summarised != count {
+        // Someone has deleted rows from the middle.
+        return Ok(afresh);
+    }
+    Ok(Found { head, floor, entries, summaries })
+}
+
+/// Whole-table changes for the busiest tables, until the other rows are few enough, and the rows they cover.
+fn summarise(db: &Connection, start: Place, count: i64) -> Outcome<(Vec<Change>, i64)> {
+    let sql =
+        "SELECT relation, count(*), min(id), max(id), max(mask), max(at) FROM _cf_freshline_log WHERE id > ?1
+               GROUP BY relation ORDER BY relation LIKE '@%', count(*) DESC";
+    let (mut summaries, mut covered) = (Vec::new(), 0);
+    for row in inventory::rows(db, sql, [start.id], |row| row.try_into())? {
+        let (table, rows, first, last, mask, at): (String, i64, i64, i64, i64, i64) = row;
+        if count - covered <= DETAILED_ROWS {
+            break;
+        }
+        covered += rows;
+        summaries.push(Change {
+            tag: Tag::table(&table),
+            columns: Columns::DATA | Columns::from_bits(mask.cast_unsigned()),
+            version: None,
+            commits: first.cast_unsigned()..=last.cast_unsigned(),
+            at: Some(time(at)),
+        });
+    }
+    Ok((summaries, covered))
+}
+
+/// Merges the changes of the busiest tables, own tags last, until there are few enough.
+fn cut_down(changes: Vec<Change>) -> Vec<Change> {
+    let mut count = changes.len();
+    if count <= limits::POLL_CHANGES {
+        return changes;
+    }
+    let mut tables = std::collections::HashMap::<String, Vec<Change>>::new();
+    changes
+        .into_iter()
+        .for_each(|change| tables.entry(change.tag.table_name().into()).or_default().push(change));
+    let mut tables: Vec<_> = tables.into_values().collect();
+    tables.sort_by_key(|changes| (changes[0].tag.is_own(), std::cmp::Reverse(changes.len())));
+    for changes in &mut tables {
+        if count > limits::POLL_CHANGES {
+            count -= changes.len() - 1;
+            let last = changes[changes.len() - 1].clone();
+            *changes = vec![Change {
+                tag: Tag::table(last.tag.table_name()),
+                columns: changes.iter().fold(last.columns, |all, change| all | change.columns),
+                version: None,
+                commits: *changes[0].commits.start()..=*last.commits.end(),
+                at: last.at,
+            }];
+        }
+    }
+    tables.concat()
+}

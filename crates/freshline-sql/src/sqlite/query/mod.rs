@@ -1,0 +1,3 @@
+//! Runs the SQL of query caches.
+
+pub(crate) mod source;

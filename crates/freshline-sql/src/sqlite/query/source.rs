@@ -1,0 +1,185 @@
+//! Runs the SQL of query caches.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use async_trait::async_trait;
+use freshline_core::backend::{Bound, Loaded, Query, QuerySpec, Source};
+use freshline_core::{Error, Parts, Result, Tag, Template, Version};
+use rusqlite::{Connection, Statement};
+use serde_json::Value;
+
+use crate::catalog::name::Dialect;
+use crate::query::description::Parameter;
+use crate::query::key_query::{KeyQuery, Keys};
+use crate::query::plan::{Plan, Probe, probed_version};
+use crate::query::planned::Planned;
+use crate::query::rows::{BatchSize, RowWriter};
+use crate::query::statement::parameter_index;
+use crate::sqlite::Sqlite;
+use crate::sqlite::connection::clock;
+use crate::sqlite::connection::errors::{Outcome, is_statements_fault};
+use crate::sqlite::connection::file::File;
+use crate::sqlite::storage::value;
+
+#[async_trait]
+impl Source for Sqlite {
+    fn identity(&self) -> String {
+        self.file.identity()
+    }
+
+    fn spell(&self, tag: &Tag) -> Option<Tag> {
+        self.tracker.state()?.spell(tag)
+    }
+
+    async fn prepare(&self, spec: &QuerySpec) -> Result<Arc<dyn Query>> {
+        self.prepare_all(std::slice::from_ref(spec)).await?.swap_remove(0)
+    }
+
+    async fn prepare_all(&self, specs: &[QuerySpec]) -> Result<Vec<Result<Arc<dyn Query>>>> {
+        let planned = self.tracker.prepare_all(specs, self).await;
+        self.prepared.fetch_add(1, Ordering::AcqRel);
+        let query = |planned| Arc::new(SqliteQuery { file: self.file.clone(), planned }) as Arc<dyn Query>;
+        Ok(planned?.into_iter().map(|planned| planned.map(query)).collect())
+    }
+}
+
+struct SqliteQuery {
+    file: Arc<File>,
+    planned: Arc<Planned>,
+}
+
+impl SqliteQuery {
+    /// Runs `work` for each key, in one snapshot. The inner error is a fault of that key alone.
+    async fn each<T: Send + 'static>(
+        &self,
+        keys: &[Parts],
+        work: fn(&Connection, &Plan, &Parts, &BatchSize) -> rusqlite::Result<Result<T>>,
+    ) -> Result<Vec<Result<T>>> {
+        let (plan, keys) = (self.planned.plan()?, keys.to_vec());
+        let reading = self.file.read(move |db| {
+            let size = BatchSize::default();
+            let one = |key| match work(db, &plan, key, &size) {
+                Err(error) if is_statements_fault(&error) => Ok(Err(Error::load(error))),
+                other => Ok(other?),
+            };
+            keys.iter().map(one).collect::<Outcome<_>>()
+        });
+        reading.await
+    }
+}
+
+#[async_trait]
+impl Query for SqliteQuery {
+    fn bind(&self, key: &Parts) -> Result<Bound> {
+        self.planned.bind(key)
+    }
+
+    fn templates(&self) -> Vec<Template> {
+        self.planned.templates()
+    }
+
+    async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Loaded>>> {
+        self.each(keys, load).await
+    }
+
+    fn has_probe(&self) -> bool {
+        self.planned.has_probe()
+    }
+
+    async fn probe(&self, keys: &[Parts]) -> Result<Vec<Option<Version>>> {
+        let versions = self.each(keys, |db, plan, key, _| {
+            plan.probe.as_ref().map_or(Ok(None), |statement| probe(db, statement, key)).map(Ok)
+        });
+        Ok(versions.await?.into_iter().map(|version| version.ok().flatten()).collect())
+    }
+}
+
+fn load(db: &Connection, plan: &Plan, key: &Parts, size: &BatchSize) -> rusqlite::Result<Result<Loaded>> {
+    let sql = plan.learns().then(|| plan.keys.with_added_columns(Dialect::Sqlite, &plan.sql));
+    let (mut statement, mut writer) = match sql.map(|sql| db.prepare_cached(&sql)) {
+        Some(Ok(statement)) => (statement, RowWriter::learning(plan, size)),
+        _ => (db.prepare_cached(&plan.sql)?, RowWriter::new(plan, size)),
+    };
+    bind(&mut statement, &plan.parameters, key)?;
+    let (mut found, mut columns) = (statement.raw_query(), Vec::new());
+    // An earlier statement on this thread may have read the clock.
+    clock::was_read();
+    while let Some(row) = found.next()? {
+        // The names are read after the first step, which prepares the statement again if the schema changed.
+        if columns.is_empty() {
+            columns.extend(row.as_ref().columns().map(|column| {
+                let is_flag = plan.visible_column.as_deref() == Some(column.name());
+                (column.name().to_owned(), is_flag || column.decl_type().is_some_and(value::is_boolean))
+            }));
+        }
+        let written = columns.iter().enumerate().try_for_each(|(index, (name, is_boolean))| {
+            let value = row.get_ref(index).map_err(Error::load)?;
+            writer.field(name, |out| value::write_json(value, *is_boolean, out))
+        });
+        if let Err(error) = written.and_then(|()| writer.end_row()) {
+            return Ok(Err(error));
+        }
+    }
+    if clock::was_read() && plan.must_follow_rows {
+        return Ok(Err(Error::load(
+            "a row or the key gives a time function 'now' or 'localtime', so the answer would change with the \
+             clock: store fixed times, or set freshness = \"ttl\"",
+        )));
+    }
+    // Fetching keys never fails a read. The sets that are left out keep their tables whole.
+    match select_keys(db, plan, key, writer.keys()) {
+        Err(error) if !is_statements_fault(&error) => return Err(error),
+        _ => {}
+    }
+    let separate = plan.probe.as_ref().filter(|probe| probe.separate);
+    Ok(Ok(writer.finish(key, separate.map_or(Ok(None), |statement| probe(db, statement, key))?)))
+}
+
+/// Fetches the sets of keys that need a SELECT, given those from the returned rows.
+fn select_keys(db: &Connection, plan: &Plan, key: &Parts, keys: &mut Keys) -> rusqlite::Result<()> {
+    let each = plan.keys.selected().map(|set| format!("SELECT {set}, key FROM {}", KeyQuery::name(set)));
+    let each: Vec<_> = each.collect();
+    if each.is_empty() {
+        return Ok(());
+    }
+    let definitions = plan.keys.definitions(|set, _| format!("SELECT value FROM json_each(:{set})"));
+    let mut statement =
+        db.prepare_cached(&format!("WITH {} {}", definitions.join(", "), each.join(" UNION ALL ")))?;
+    bind(&mut statement, &plan.parameters, key)?;
+    for set in 0..plan.keys.sets().len() {
+        let Some(number) = statement.parameter_index(&format!(":{set}"))? else { continue };
+        // Bytes, and text that is not UTF-8, do not come back from JSON as they were.
+        let is_spoiled =
+            |key: &Value| key.as_str().is_some_and(|it| it.starts_with("\\x") || it.contains('\u{fffd}'));
+        if keys.get(set).is_some_and(|values| values.iter().any(is_spoiled)) {
+            keys.forget(set);
+        }
+        statement.raw_bind_parameter(number, Value::from(keys.get(set).unwrap_or_default()).to_string())?;
+    }
+    let mut found = vec![Vec::new(); plan.keys.sets().len()];
+    let mut rows = statement.raw_query();
+    while let Some(row) = rows.next()? {
+        found[row.get::<_, u16>(0)? as usize].push(value::json(row.get_ref(1)?, false));
+    }
+    plan.keys.selected().for_each(|set| keys.fill(&plan.keys, set, std::mem::take(&mut found[set])));
+    Ok(())
+}
+
+fn probe(db: &Connection, probe: &Probe, key: &Parts) -> rusqlite::Result<Option<Version>> {
+    let mut statement = db.prepare_cached(&probe.sql)?;
+    bind(&mut statement, &probe.parameters, key)?;
+    let values = statement.raw_query().mapped(|row| Ok(value::json(row.get_ref(0)?, false)));
+    Ok(probed_version(&values.take(2).collect::<rusqlite::Result<Vec<Value>>>()?))
+}
+
+/// To SQLite `$2` is a name, and it numbers names in the order in which they first appear.
+fn bind(statement: &mut Statement<'_>, parameters: &[Parameter], key: &Parts) -> rusqlite::Result<()> {
+    for number in 1..=statement.parameter_count() {
+        let Some(index) = statement.parameter_name(number).and_then(parameter_index) else { continue };
+        let found = parameters.get(index).zip(key.get(index));
+        let (parameter, part) = found.ok_or(rusqlite::Error::InvalidParameterCount(key.len(), number))?;
+        statement.raw_bind_parameter(number, value::bind(parameter.spelling, part.text()))?;
+    }
+    Ok(())
+}
