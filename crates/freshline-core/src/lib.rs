@@ -34,7 +34,7 @@ mod words;
 pub use cache::{Answer, Cache, CacheBuilder, Load, Reading, Request, Value};
 pub use clock::Clock;
 pub use config::{CacheConfig, Downstream, Freshness, OnError, Preset, RowFormat, Rows, Size, Span};
-pub use config::{Policy, Rate, RequestConfig, Staleness, SubscriberConfig};
+pub use config::{Policy, Staleness};
 pub use error::{BoxError, Error, Result};
 pub use event::Event;
 pub use json::{Json, Members, json_tokens};
@@ -45,3 +45,6 @@ pub use tag::{Tag, TagId};
 pub use template::Template;
 pub use token::Token;
 pub use version::Version;
+
+#[doc(hidden)]
+pub use words::from_text;

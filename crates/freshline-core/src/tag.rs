@@ -210,8 +210,7 @@ impl TagId {
         Self(table | (hash & Self::ROW_BITS).max(2))
     }
 
-    /// What a change to any row of the table touches. Whole-table dependents watch it.
-    #[doc(hidden)]
+    /// The id of this id's whole table. A change to any of its rows touches that, so it can stand in for them.
     #[must_use]
     #[inline]
     pub fn any_row(self) -> Self {
@@ -232,8 +231,7 @@ impl TagId {
         [if self == self.any_row() { self.every_row() } else { self }, self.any_row()]
     }
 
-    /// The ids that a dependent of this tag watches. It is touched when they meet [`TagId::touches`].
-    #[doc(hidden)]
+    /// The ids that a dependent of this tag watches. They are also the surrogate keys that a CDN purges it by.
     #[inline]
     pub fn watches(self) -> [Self; 2] {
         [self, self.every_row()]

@@ -7,7 +7,8 @@ use std::str::FromStr;
 use serde::de::{self, Deserializer, Visitor};
 
 /// Reads a setting from a string. A bare number goes to the same parser, which says what is missing.
-pub(crate) fn from_text<'de, T: FromStr<Err = String>, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+#[doc(hidden)]
+pub fn from_text<'de, T: FromStr<Err = String>, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
     struct Text<T>(PhantomData<T>);
 
     impl<T: FromStr<Err = String>> Visitor<'_> for Text<T> {
@@ -38,7 +39,9 @@ pub(crate) fn from_text<'de, T: FromStr<Err = String>, D: Deserializer<'de>>(fro
 }
 
 /// Gives a type that has `FromStr` and `Display` the matching serde forms.
-macro_rules! as_text {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! serde_as_text {
     ($($type:ty),*) => {$(
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -48,12 +51,11 @@ macro_rules! as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                $crate::words::from_text(from)
+                $crate::from_text(from)
             }
         }
     )*};
 }
-pub(crate) use as_text;
 
 /// Defines an enum whose variants are words, which are read in any letter case.
 macro_rules! words {
@@ -94,7 +96,7 @@ macro_rules! words {
             }
         }
 
-        $crate::words::as_text!($name);
+        $crate::serde_as_text!($name);
     };
 }
 pub(crate) use words;

@@ -12,13 +12,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshline_core::backend::{KeyedTable, Outbox};
-use freshline_core::{Error, Event, Result, SubscriberConfig};
+use freshline_core::{Error, Event, Result};
 use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::time::{sleep, timeout};
 
+use crate::config::SubscriberConfig;
 use crate::http::Http;
 use crate::message::Message;
 use crate::request::shared_headers;
@@ -220,7 +221,7 @@ impl Auditor<'_> {
 
     async fn ask(&self, keys: &[Key]) -> Result<Vec<Held>> {
         #[derive(Deserialize)]
-        struct Answer {
+        struct Listing {
             rows: Vec<Held>,
         }
         let config = &self.subscriber.config;
@@ -239,7 +240,7 @@ impl Auditor<'_> {
         let response = self.http.call(&question).await.map_err(|failure| failed(failure.cause))?;
         let body = self.http.read(response, ANSWER_BYTES).await.map_err(failed)?;
         // The parser's own message would quote the answer.
-        let Answer { mut rows } = serde_json::from_slice(&body).map_err(|_| {
+        let Listing { mut rows } = serde_json::from_slice(&body).map_err(|_| {
             failed(r#"the answer must be like {"rows": [{"key": {"id": 7}, "version": 3}]}"#.into())
         })?;
         let mut seen = HashSet::new();

@@ -5,12 +5,13 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use freshline_core::{Span, SubscriberConfig};
+use freshline_core::Span;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode, redirect};
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::bulk;
+use crate::config::SubscriberConfig;
 use crate::message::Message;
 use crate::signature::{SIGNATURE_HEADER, sign};
 use crate::sink::{Failure, Sink};

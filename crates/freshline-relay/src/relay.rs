@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshline_core::backend::{Log, Outbox};
-use freshline_core::{Error, Result, SubscriberConfig};
+use freshline_core::{Error, Result};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::audit::{self, SubscriberAudit};
+use crate::config::SubscriberConfig;
 use crate::subscriber::Subscriber;
 use crate::turn;
 

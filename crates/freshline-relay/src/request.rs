@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bytes::Bytes;
-use freshline_core::{Event, RequestConfig, SubscriberConfig, TagId};
+use freshline_core::{Event, TagId};
 use reqwest::Method;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
 use crate::address::{parse_url, split_nats, target};
+use crate::config::{RequestConfig, SubscriberConfig};
 use crate::message::{About, Message};
 use crate::template::{Field, Place, Template, Values};
 

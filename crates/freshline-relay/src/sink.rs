@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::SubscriberConfig;
 
 use crate::address::split_nats;
+use crate::config::SubscriberConfig;
 use crate::http::Http;
 use crate::message::Message;
 

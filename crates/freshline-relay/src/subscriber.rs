@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshline_core::backend::{KeyedTable, Outbox, Subscription};
-use freshline_core::{Error, Rate, Result, SubscriberConfig};
+use freshline_core::{Error, Result};
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
 use crate::address::parse_url;
+use crate::config::{Rate, SubscriberConfig};
 use crate::message::Message;
 use crate::pace::Pace;
 use crate::request::Requests;

@@ -15,11 +15,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshline_core::backend::{Cursor, Outbox};
-use freshline_core::{Error, Result, SubscriberConfig};
+use freshline_core::{Error, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::audit;
+use crate::config::SubscriberConfig;
 use crate::message::Message;
 use crate::pace::Pace;
 use crate::relay::Relay;

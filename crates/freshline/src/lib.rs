@@ -75,12 +75,13 @@ mod wiring;
 
 pub use freshline_core::{
     Answer, BoxError, Cache, CacheBuilder, CacheConfig, Downstream, Error, Event, EventOutcome, Fleet,
-    Freshness, Json, Key, Load, Node, OnError, Outcome, Part, Parts, Policy, Preset, Rate, Read, Reading,
-    Reason, Request, RequestConfig, Result, RowFormat, Rows, Size, Span, Staleness, SubscriberConfig, Tag,
-    TagId, Template, Tier, Token, Value, Version, limits,
+    Freshness, Json, Key, Load, Node, OnError, Outcome, Part, Parts, Policy, Preset, Read, Reading, Reason,
+    Request, Result, RowFormat, Rows, Size, Span, Staleness, Tag, TagId, Template, Tier, Token, Value,
+    Version, limits,
 };
 #[cfg(feature = "relay")]
 pub use freshline_relay as relay;
+pub use freshline_relay::{Rate, RequestConfig, SubscriberConfig};
 
 pub use crate::admin::Admin;
 pub use crate::builder::Builder;

@@ -44,7 +44,7 @@ impl Catalog {
             unreadable.iter().for_each(|error| tracing::warn!("{error}"));
             catalog.places.insert(name, catalog.caches.len());
             let (publication, value_size) = (Publication::of(node, &policy), SizeEstimate::default());
-            let cache_control = policy.cache_control().try_into()?;
+            let cache_control = super::downstream::cache_control(&policy).try_into()?;
             catalog.caches.push(Served { cache, cache_control, publication, value_size, unreadable, policy });
         }
         let is_kept =

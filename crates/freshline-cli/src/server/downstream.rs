@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use freshline::report::{NodeReport, SubscriberStatus};
-use freshline::{Config, Event, Freshline, Freshness, Policy, SubscriberConfig, Tag, TagId, Template};
+use freshline::{
+    Config, Downstream, Event, Freshline, Freshness, Policy, SubscriberConfig, Tag, TagId, Template,
+};
 
 use super::catalog::Catalog;
 use super::state::Server;
@@ -19,6 +21,18 @@ const TAG_NAME: &str = "downstream";
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// The three headers that list the keys then fit, with the rest, in the 4 KiB that nginx allows a response's head.
 const SURROGATE_KEYS: usize = 60;
+
+/// The `Cache-Control` of a response that kept the promise.
+pub(super) fn cache_control(policy: &Policy) -> String {
+    match policy.downstream() {
+        None if policy.is_private() => "private, no-store".into(),
+        None => "private, no-cache".into(),
+        Some(Downstream::Together(all)) => format!("public, max-age={}, must-revalidate", all.0.as_secs()),
+        Some(Downstream::Apart { cdn, browser }) => {
+            format!("public, s-maxage={}, max-age={}, must-revalidate", cdn.0.as_secs(), browser.0.as_secs())
+        }
+    }
+}
 
 /// The terms on which a CDN may keep one cache's responses.
 pub(super) struct Publication {
@@ -168,4 +182,27 @@ async fn purge(node: &Freshline) -> bool {
     let event = Event::row(&format!("@{TAG_NAME}"), "value", service(&node.config()));
     let applied = node.apply(&event).await;
     applied.inspect_err(|error| tracing::warn!(%error, "the purge of the CDN could not be logged")).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header(settings: &str) -> String {
+        let text = format!("caches.g.ttl = '1m'\ncaches.c = {{ ttl = '1m', {settings} }}");
+        cache_control(&Config::parse(&text).unwrap().policies().unwrap()["c"])
+    }
+
+    #[test]
+    fn a_cdn_and_a_browser_each_get_their_own_time() {
+        let header = header("downstream = { cdn = '60s', browser = '10s' }");
+        assert_eq!(header, "public, s-maxage=60, max-age=10, must-revalidate");
+    }
+
+    #[test]
+    fn a_private_value_is_never_offered_to_downstream_caches() {
+        assert_eq!(header("shared = true"), "private, no-cache");
+        assert_eq!(header("downstream = '9s', shared = false"), "private, no-store");
+        assert_eq!(header("downstream = '9s', guard = 'g($viewer)'"), "private, no-store");
+    }
 }

@@ -46,7 +46,7 @@ impl Options {
 }
 
 /// A read's result, with the two errors that are answers to a client: a miss to fill, and a refused viewer.
-pub(super) struct Answer<'a> {
+pub(super) struct ReadReply<'a> {
     pub(super) value: Option<&'a Json>,
     pub(super) fill_token: Option<String>,
     pub(super) outcome: Outcome,
@@ -56,7 +56,7 @@ pub(super) struct Answer<'a> {
     pub(super) version: Option<&'a Version>,
 }
 
-impl<'a> Answer<'a> {
+impl<'a> ReadReply<'a> {
     pub(super) fn of(result: &'a Result<Read<Json>>) -> Result<Self, &'a Error> {
         let empty = |outcome, reason, tier, fill_token| Self {
             value: None,

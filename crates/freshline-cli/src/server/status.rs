@@ -126,7 +126,7 @@ fn contract(Served { policy, .. }: &Served) -> Value {
         "version": config.version_query.as_ref().or(config.version_column.as_ref()),
         "visible_column": config.visible_column,
         "staleness": policy.staleness(),
-        "cache_control": policy.cache_control(),
+        "cache_control": super::downstream::cache_control(policy),
     })
 }
 

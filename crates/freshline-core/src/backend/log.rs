@@ -1,3 +1,5 @@
+//! The change log, as a node follows it and appends to it.
+
 use std::collections::BTreeMap;
 use std::ops::BitOr;
 use std::sync::Arc;
@@ -6,17 +8,16 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeId, Position, Registry};
+use super::{NodeId, Operations, Position, Registry, Triggers};
 use crate::{Result, Tag, TagId};
 
 /// A change log: the one place where every node learns what changed.
+///
+/// **A change that a poll has returned is visible to every load that begins afterwards**, on every node. A node
+/// relies on that to store a value: it only checks the changes that it applies after the load began. A log that
+/// could report a commit before its source shows it must hold the change back until the source does.
 #[async_trait]
 pub trait Log: Send + Sync + 'static {
-    /// Whether triggers feed this log. Then a load must declare what it reads, and the log proves only that.
-    fn watches_tables(&self) -> bool {
-        false
-    }
-
     /// Returns every change that had committed when this call began and is not in `from`.
     ///
     /// `from` is the position of the last poll that the node had applied. Unless the log is local, up to
@@ -43,25 +44,8 @@ pub trait Log: Send + Sync + 'static {
         Ok(true)
     }
 
-    /// Turns a tag as a user wrote it into the tag that changes carry. Own tags never come here.
-    ///
-    /// A value that cannot be spelled safely gives the whole table. A value that the column cannot hold is
-    /// [`Error::Input`](crate::Error::Input). A table or column that was never watched is
-    /// [`Error::Config`](crate::Error::Config).
-    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
-        Ok(Resolved { tag: tag.clone(), columns: Columns::ALL, covered: true })
-    }
-
-    /// Whether `tag` names one row, and any version that its changes carry is that of `column`.
-    fn is_versioned_by(&self, _tag: &Tag, _column: &str) -> bool {
-        true
-    }
-
     /// Commits resolved tags to the log, all or none. Polls report them with [`Columns::ALL`].
     async fn append(&self, invalidations: &[Invalidation], origin: &Origin) -> Result<()>;
-
-    /// The newest operators' invalidations, newest first. Pruning never removes them.
-    async fn records(&self, limit: usize) -> Result<Vec<Record>>;
 
     /// Removes what is older than the retention. Every node calls this every few seconds: the log decides
     /// whether anything is due, and lets one node prune at a time.
@@ -72,12 +56,14 @@ pub trait Log: Send + Sync + 'static {
         None
     }
 
-    /// Leaves `node`'s answer to an operator's question, replacing its earlier one. It may vanish after
-    /// ten minutes.
-    async fn answer(&self, question: &str, node: NodeId, text: &str) -> Result<()>;
+    /// The triggers that feed this log, if any do. A load must then declare what it reads, and the log proves
+    /// only that. A log without triggers takes every tag as it is written.
+    fn triggers(&self) -> Option<&dyn Triggers> {
+        None
+    }
 
-    /// Every node's answer to `question` so far.
-    async fn answers(&self, question: &str) -> Result<Vec<String>>;
+    /// Where operators' records and nodes' replies are stored.
+    fn operations(&self) -> &dyn Operations;
 }
 
 /// The fingerprint of each watched relation's definition and triggers, by the table name in its tags.
@@ -184,18 +170,6 @@ pub struct Dependency {
     pub columns: Columns,
 }
 
-/// A tag in the log's own spelling.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Resolved {
-    /// The tag that changes carry.
-    pub tag: Tag,
-    /// The columns that are logged for hand-written loaders: all, those of a `[watch]` section, or none if
-    /// the triggers follow only what queries read.
-    pub columns: Columns,
-    /// False while a trigger is missing. Nothing that depends on the tag is then stored.
-    pub covered: bool,
-}
-
 /// A tag to append.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Invalidation {
@@ -213,33 +187,11 @@ pub enum Origin {
     /// A node, passing on an event or asking other nodes something. Only subscribers that purge a CDN are
     /// told. For any other, an event that came from the relay would go round for ever.
     Node,
-    /// An operator. Subscribers are told, and the same commit stores a [`Record`].
+    /// An operator. Subscribers are told, and the same commit stores a [`Record`](super::Record).
     Operator {
         /// Who.
         actor: String,
         /// Why.
         reason: String,
     },
-}
-
-/// An operator's invalidation, as it is kept.
-///
-/// ```
-/// # use freshline_core::Tag;
-/// # freshline_testkit::example(async |node, _| {
-/// node.invalidate_by([Tag::table("prices")], "on-call", "the import was wrong").await?;
-/// assert_eq!(node.fleet().records(1).await?[0].tags, [Tag::table("prices")]);
-/// # Ok(()) });
-/// ```
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    /// When, by the log's clock.
-    #[serde(with = "crate::text::time")]
-    pub at: SystemTime,
-    /// Who.
-    pub actor: String,
-    /// Why.
-    pub reason: String,
-    /// What.
-    pub tags: Vec<Tag>,
 }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use super::{Change, Columns, Invalidation, Log, NodeId, Origin, Poll, Position, Record};
+use super::{Change, Columns, Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record};
 use crate::sync::{AtomicU64, Mutex};
 use crate::{Result, limits};
 
@@ -98,10 +98,6 @@ impl Log for MemoryLog {
         Ok(())
     }
 
-    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
-        Ok(self.kept.lock().records.iter().take(limit).cloned().collect())
-    }
-
     async fn prune(&self) -> Result<()> {
         let mut kept = self.kept.lock();
         let through = std::mem::replace(&mut kept.prunable, self.last.load(Ordering::Acquire));
@@ -109,7 +105,18 @@ impl Log for MemoryLog {
         Ok(())
     }
 
-    async fn answer(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
+    fn operations(&self) -> &dyn Operations {
+        self
+    }
+}
+
+#[async_trait]
+impl Operations for MemoryLog {
+    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
+        Ok(self.kept.lock().records.iter().take(limit).cloned().collect())
+    }
+
+    async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
         let answers = &mut self.kept.lock().answers;
         match answers.iter_mut().find(|(asked, _)| asked == question) {
             Some((_, by_node)) => drop(by_node.insert(node, text.to_owned())),
@@ -119,7 +126,7 @@ impl Log for MemoryLog {
         Ok(())
     }
 
-    async fn answers(&self, question: &str) -> Result<Vec<String>> {
+    async fn replies(&self, question: &str) -> Result<Vec<String>> {
         let kept = self.kept.lock();
         let asked = kept.answers.iter().filter(|(asked, _)| asked == question);
         Ok(asked.flat_map(|(_, by_node)| by_node.values().cloned()).collect())

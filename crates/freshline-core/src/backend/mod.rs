@@ -4,6 +4,8 @@
 //! |---|---|
 //! | [`Log`] | tells a node what changed, and carries invalidations |
 //! | [`Registry`] | lists the nodes that a settle waits for |
+//! | [`Triggers`] | says which of a database's changes reach the log |
+//! | [`Operations`] | stores operators' records, and the nodes' replies to their questions |
 //! | [`Source`] | runs the SQL of query caches |
 //! | [`SharedTier`] | holds entries for the whole fleet, and is never trusted |
 //! | [`Outbox`] | hands the log to the relay's subscribers |
@@ -13,20 +15,24 @@
 
 mod log;
 mod memory_log;
+mod operations;
 mod outbox;
 mod position;
 mod registry;
 mod shared;
 mod source;
+mod triggers;
 mod visible;
 
-pub use log::{Change, Columns, Dependency, Invalidation, Log, Origin, Poll, Record, Relations, Resolved};
+pub use log::{Change, Columns, Dependency, Invalidation, Log, Origin, Poll, Relations};
 pub use memory_log::MemoryLog;
+pub use operations::{Operations, Record};
 pub use outbox::{Batch, Cursor, Delivery, KeyedTable, Outbox, SubscriberStatus, Subscription};
 pub use position::{Position, Stamp};
-pub use registry::{Member, NodeId, Registry, Roll};
+pub use registry::{Member, Membership, NodeId, Registry};
 pub use shared::{Claimed, SharedTier, Stored, Write};
-pub use source::{Bound, Loaded, Query, QuerySpec, Row, Source};
+pub use source::{Binding, Loaded, Query, QuerySpec, Row, Source};
+pub use triggers::{Resolved, Triggers};
 pub use visible::is_visible;
 
 pub use crate::follow::POLLS_AT_ONCE;

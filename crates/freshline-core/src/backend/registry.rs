@@ -42,12 +42,12 @@ pub trait Registry: Send + Sync {
     async fn acknowledge(&self, member: NodeId, position: &Position) -> Result<()>;
 
     /// Reads the position and every row in one snapshot.
-    async fn roll(&self) -> Result<Roll>;
+    async fn membership(&self) -> Result<Membership>;
 
-    /// The roll with which a settle begins. A node that has reached its position knows all that the commits before
+    /// The membership with which a settle begins. A node that has reached its position knows all that the commits before
     /// this call did, also to the schema.
-    async fn begin_settle(&self) -> Result<Roll> {
-        self.roll().await
+    async fn begin_settle(&self) -> Result<Membership> {
+        self.membership().await
     }
 
     /// Sends a line of under 200 ASCII characters to every node that listens, this one included.
@@ -61,7 +61,7 @@ pub trait Registry: Send + Sync {
 
 /// The log's position and the registry, from one snapshot.
 #[derive(Debug, Clone, Default)]
-pub struct Roll {
+pub struct Membership {
     /// It includes every commit that had finished when the call began.
     pub position: Position,
     /// Every row, expelled or not.
@@ -70,7 +70,7 @@ pub struct Roll {
     pub lease: Duration,
     /// How much longer a node whose registration was lost may go on serving: what is left of one lease
     /// since the epoch was first seen to have changed, or of a longer lease since it was shortened.
-    pub embargo: Duration,
+    pub orphaned_lease: Duration,
 }
 
 /// One row of the registry.

@@ -78,12 +78,12 @@ pub struct QuerySpec {
 #[async_trait]
 pub trait Query: Send + Sync + 'static {
     /// Checks a key's count and types, without asking the database, and says what its entry depends on.
-    fn bind(&self, key: &Parts) -> Result<Bound>;
+    fn bind(&self, key: &Parts) -> Result<Binding>;
 
     /// What entries depend on, for people and for matching events to keys.
     fn templates(&self) -> Vec<Template>;
 
-    /// Loads [bound](Bound::key) keys from the primary, on one connection of the source's own and outside
+    /// Loads [bound](Binding::key) keys from the primary, on one connection of the source's own and outside
     /// any older transaction. There is one result for each key, in order. A fault of one key, such as a
     /// second row, is that key's error, and is never [`Error::Unavailable`](crate::Error::Unavailable).
     async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Loaded>>>;
@@ -104,7 +104,7 @@ pub trait Query: Send + Sync + 'static {
 
 /// A key that a query accepts.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Bound {
+pub struct Binding {
     /// The key in one spelling for each value: `7` for `007`. It gives the same answer as the original.
     pub key: Parts,
     /// The dependencies that follow from the key alone. A load may [add more](Loaded::dependencies).
@@ -120,7 +120,7 @@ pub struct Bound {
 pub struct Loaded {
     /// The answer.
     pub row: Row,
-    /// All that the answer depends on, such as the rows behind a join. Those of [`Bound`] may be left out if the
+    /// All that the answer depends on, such as the rows behind a join. Those of [`Binding`] may be left out if the
     /// plan cannot have changed since the key was bound.
     pub dependencies: Vec<Dependency>,
 }

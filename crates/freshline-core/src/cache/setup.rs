@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::AnyCache;
 use super::scope::Scope;
-use crate::backend::{Bound, Columns, Dependency, Position, Query};
+use crate::backend::{Binding, Columns, Dependency, Position, Query};
 use crate::clock::Moment;
 use crate::entry::Need;
 use crate::inputs::Inputs;
@@ -224,7 +224,7 @@ impl Setup {
             return Err(Error::stopped());
         }
         parts.check_limits()?;
-        let Bound { key, mut dependencies, versioned, covered } = match &self.query {
+        let Binding { key, mut dependencies, versioned, covered } = match &self.query {
             Some(query) => query.bind(&parts)?,
             None => self.bind_declared(node, parts)?,
         };
@@ -235,8 +235,8 @@ impl Setup {
         Ok(Named { parts: key, name, inputs, versioned, covered: covered || self.basis != Basis::Log })
     }
 
-    fn bind_declared(&self, node: &Context, key: Parts) -> Result<Bound> {
-        let mut bound = Bound { key, dependencies: SmallVec::new(), versioned: false, covered: true };
+    fn bind_declared(&self, node: &Context, key: Parts) -> Result<Binding> {
+        let mut bound = Binding { key, dependencies: SmallVec::new(), versioned: false, covered: true };
         for template in self.policy.config.depends_on.iter().flatten() {
             let tag = template.fill(&bound.key)?;
             let (dependency, covered) =
@@ -249,7 +249,12 @@ impl Setup {
         let first = config.depends_on.iter().flatten().next().zip(config.version_column.as_ref());
         bound.versioned = names_a_row
             && first.is_some_and(|(first, column)| {
-                first.tag().is_own() || node.follower.log.is_versioned_by(first.tag(), column)
+                first.tag().is_own()
+                    || node
+                        .follower
+                        .log
+                        .triggers()
+                        .is_none_or(|triggers| triggers.is_versioned_by(first.tag(), column))
             });
         Ok(bound)
     }

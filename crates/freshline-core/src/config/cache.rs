@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::guard::Guard;
 use super::units::{Size, Span};
 use crate::Template;
-use crate::words::{as_text, words};
+use crate::words::words;
 
 /// One cache's settings, as written. A missing one takes its default when the node starts.
 ///
@@ -79,7 +79,6 @@ pub struct CacheConfig {
 
 impl CacheConfig {
     /// The cache that `guard` names, if that is well formed.
-    #[doc(hidden)]
     pub fn guard_name(&self) -> Option<String> {
         Some(self.guard.as_deref()?.parse::<Guard>().ok()?.cache)
     }
@@ -235,7 +234,7 @@ impl Preset {
     }
 }
 
-as_text!(Freshness);
+crate::serde_as_text!(Freshness);
 
 /// How long HTTP caches may keep a response.
 ///

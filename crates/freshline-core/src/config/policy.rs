@@ -314,31 +314,12 @@ impl Policy {
     /// # Ok(()) });
     /// ```
     pub fn downstream(&self) -> Option<Downstream> {
-        self.config.downstream.filter(|_| self.guard.is_none() && self.is_shared())
+        self.config.downstream.filter(|_| !self.is_private())
     }
 
-    /// The `Cache-Control` of a response that kept the promise.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |_, names| {
-    /// assert_eq!(names.policy().cache_control(), "private, no-cache");
-    /// # Ok(()) });
-    /// ```
-    pub fn cache_control(&self) -> String {
-        match self.downstream() {
-            None if self.guard.is_some() || !self.is_shared() => "private, no-store".into(),
-            None => "private, no-cache".into(),
-            Some(Downstream::Together(all)) => {
-                format!("public, max-age={}, must-revalidate", all.0.as_secs())
-            }
-            Some(Downstream::Apart { cdn, browser }) => {
-                format!(
-                    "public, s-maxage={}, max-age={}, must-revalidate",
-                    cdn.0.as_secs(),
-                    browser.0.as_secs()
-                )
-            }
-        }
+    /// Whether no cache downstream may store its values at all: it has a guard, or `shared = false`.
+    pub fn is_private(&self) -> bool {
+        self.guard.is_some() || !self.is_shared()
     }
 
     /// The oldest that an answer can be.

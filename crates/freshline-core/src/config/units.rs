@@ -4,9 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::words::as_text;
-
-as_text!(Span, Size);
+crate::serde_as_text!(Span, Size);
 
 /// A duration in configuration: `"200ms"`, `"15m"`, `"1h 30m"`.
 ///

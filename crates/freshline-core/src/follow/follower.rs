@@ -143,7 +143,7 @@ impl Follower {
     /// Whether other processes write to the log, and yet no settle of theirs waits for this node.
     #[inline]
     pub(crate) fn is_unawaited(&self) -> bool {
-        self.is_local && self.log.watches_tables()
+        self.is_local && self.log.triggers().is_some()
     }
 
     /// Whether such a process may have finished an invalidation that is not applied here.

@@ -239,7 +239,7 @@ impl Follower {
     /// Polls for ever. After dropping this future, call [`Follower::stop`].
     pub(crate) async fn run(&self, interval: Duration, heard: mpsc::Sender<Heard>) {
         let now = Instant::now();
-        let pace = Pace::new(interval, if self.log.watches_tables() { LONGEST_POLL } else { CALL }, now);
+        let pace = Pace::new(interval, if self.log.triggers().is_some() { LONGEST_POLL } else { CALL }, now);
         Poller {
             follower: self,
             heard,

@@ -15,7 +15,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{Follower, Heard};
-use crate::backend::{Invalidation, NodeId, Origin, Position, Registry, Roll};
+use crate::backend::{Invalidation, Membership, NodeId, Origin, Position, Registry};
 use crate::deadline::{CALL, within};
 use crate::sync::{AtomicBool, Mutex};
 use crate::{Result, Tag};
@@ -80,13 +80,13 @@ impl Round {
         epoch == self.epoch && order >= self.order && self.silent.remove(&member).is_some()
     }
 
-    fn take_in(&mut self, roll: &Roll) {
+    fn take_in(&mut self, membership: &Membership) {
         // A row that is gone from another epoch was lost, not given up.
-        if roll.position.epoch == self.epoch {
-            let present: foldhash::HashSet<_> = roll.members.iter().map(|member| member.id).collect();
+        if membership.position.epoch == self.epoch {
+            let present: foldhash::HashSet<_> = membership.members.iter().map(|member| member.id).collect();
             self.silent.retain(|id, _| present.contains(id));
         }
-        for member in &roll.members {
+        for member in &membership.members {
             if let Some((epoch, order)) = member.acknowledged {
                 self.acknowledge(member.id, epoch, order);
             }
@@ -137,10 +137,10 @@ impl Settler {
                 .unwrap_or_default());
         };
         let began = Instant::now();
-        let roll = within(CALL, "reading the registry", registry.begin_settle()).await?;
-        let (rolled, wait) = (Instant::now(), outlast(roll.lease));
-        self.open(&roll, began + wait, rolled + wait);
-        let members = roll.members.len() as u32;
+        let membership = within(CALL, "reading the registry", registry.begin_settle()).await?;
+        let (rolled, wait) = (Instant::now(), outlast(membership.lease));
+        self.open(&membership, began + wait, rolled + wait);
+        let members = membership.members.len() as u32;
         let store = members > SMALL_FLEET && rolled - began < SLOW_REGISTRY * members;
         tokio::select! {
             biased;
@@ -149,22 +149,25 @@ impl Settler {
         }
         let silent = std::mem::take(&mut self.round.lock().silent);
         self.expel(registry, silent.into_keys().collect(), wait).await;
-        if !roll.embargo.is_zero() {
-            sleep_until(rolled + roll.embargo + (wait - roll.lease)).await;
+        if !membership.orphaned_lease.is_zero() {
+            sleep_until(rolled + membership.orphaned_lease + (wait - membership.lease)).await;
         }
-        Ok(roll.position)
+        Ok(membership.position)
     }
 
-    fn open(&self, roll: &Roll, lapsed: Instant, removable: Instant) {
+    fn open(&self, membership: &Membership, lapsed: Instant, removable: Instant) {
         let mut expelled = self.expelled.lock();
         // An expelled node may not know yet, so it is waited for like any other.
-        let silent = roll.members.iter().map(|member| match member.expelled {
+        let silent = membership.members.iter().map(|member| match member.expelled {
             true => (member.id, *expelled.entry(member.id).or_insert(removable)),
             false => (member.id, lapsed),
         });
-        let mut round =
-            Round { epoch: roll.position.epoch, order: roll.position.order(), silent: silent.collect() };
-        round.take_in(roll);
+        let mut round = Round {
+            epoch: membership.position.epoch,
+            order: membership.position.order(),
+            silent: silent.collect(),
+        };
+        round.take_in(membership);
         *self.round.lock() = round;
     }
 
@@ -222,8 +225,8 @@ impl Settler {
         let began = Instant::now();
         loop {
             sleep((began.elapsed() / 4).clamp(Duration::from_micros(100), SIGNAL_GRACE)).await;
-            if let Ok(roll) = within(CALL, "reading the registry", registry.roll()).await {
-                self.round.lock().take_in(&roll);
+            if let Ok(membership) = within(CALL, "reading the registry", registry.membership()).await {
+                self.round.lock().take_in(&membership);
                 self.acknowledged.notify_waiters();
             }
         }

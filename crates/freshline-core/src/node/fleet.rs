@@ -49,7 +49,7 @@ impl Context {
         let Ok((id, question)) = serde_json::from_str::<(String, Question)>(text) else { return };
         let leave = async |answer| {
             let note = serde_json::json!(Note { node: self.id.to_string(), answer }).to_string();
-            within(CALL, "answering", self.follower.log.answer(&id, self.id, &note)).await.ok();
+            within(CALL, "answering", self.follower.log.operations().reply(&id, self.id, &note)).await.ok();
         };
         let answer = match question {
             Question::Status => Ok(serde_json::json!(self.report())),
@@ -169,7 +169,7 @@ impl Fleet {
     /// ```
     pub async fn members(&self) -> Result<Vec<Member>> {
         let Some(registry) = self.log.registry() else { return Ok(Vec::new()) };
-        Ok(within(CALL, "reading the registry", registry.roll()).await?.members)
+        Ok(within(CALL, "reading the registry", registry.membership()).await?.members)
     }
 
     /// The newest emergency invalidations, newest first.
@@ -182,7 +182,7 @@ impl Fleet {
     /// # Ok(()) });
     /// ```
     pub async fn records(&self, limit: usize) -> Result<Vec<Record>> {
-        within(CALL, "reading the invalidation record", self.log.records(limit)).await
+        within(CALL, "reading the invalidation record", self.log.operations().records(limit)).await
     }
 
     async fn ask<T: DeserializeOwned>(&self, question: Question) -> Result<Vec<Reply<T>>> {
@@ -194,7 +194,7 @@ impl Fleet {
         let asked = Instant::now();
         sleep(self.patience).await;
         loop {
-            let notes = within(CALL, "reading the answers", self.log.answers(&id)).await?;
+            let notes = within(CALL, "reading the answers", self.log.operations().replies(&id)).await?;
             let mut notes: Vec<Note> =
                 notes.iter().filter_map(|note| serde_json::from_str(note).ok()).collect();
             let someone_is_late = notes.len() < registered && asked.elapsed() < self.patience * 3;

@@ -146,7 +146,7 @@ impl Node {
         let context = Arc::new(Context {
             id: NodeId(fastrand::u64(..)),
             namespace: options.namespace,
-            watches_tables: log.watches_tables(),
+            watches_tables: log.triggers().is_some(),
             audits: options.audit_interval.is_some(),
             refuses_tables: options.refuses_tables,
             spawns: Spawns::default(),

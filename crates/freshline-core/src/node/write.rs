@@ -5,18 +5,25 @@ use std::sync::Arc;
 use tracing::Instrument;
 
 use super::{Context, Node};
-use crate::backend::{Columns, Dependency, Invalidation, Origin, Position, Stamp};
+use crate::backend::{Columns, Dependency, Invalidation, Origin, Position, Resolved, Stamp};
 use crate::deadline::{CALL, within};
 use crate::token::Claim;
 use crate::{Error, Event, EventOutcome, Result, Tag, Token, limits};
 
 impl Context {
+    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
+        match self.follower.log.triggers() {
+            Some(triggers) => triggers.resolve(tag),
+            None => Ok(Resolved { tag: tag.clone(), columns: Columns::ALL, covered: true }),
+        }
+    }
+
     /// The dependency that a tag as users write it stands for, and whether a trigger covers it.
     pub(crate) fn depend(&self, tag: &Tag) -> Result<(Dependency, bool)> {
         if tag.is_own() {
             return Ok((Dependency { tag: tag.id(), columns: Columns::INVALIDATED }, true));
         }
-        let resolved = self.follower.log.resolve(tag)?;
+        let resolved = self.resolve(tag)?;
         Ok((Dependency { tag: resolved.tag.id(), columns: resolved.columns }, resolved.covered))
     }
 
@@ -134,7 +141,7 @@ impl Node {
     /// # Ok(()) });
     /// ```
     pub fn resolve(&self, tag: &Tag) -> Result<Tag> {
-        let log = &self.context.follower.log;
+        let context = &self.context;
         let text = tag.to_string();
         if text.starts_with("@freshline:") || text.len() > limits::TAG_BYTES || text.contains('\0') {
             let most = limits::TAG_BYTES;
@@ -145,8 +152,8 @@ impl Node {
         if tag.is_own() {
             return Ok(tag.clone());
         }
-        let resolved = log.resolve(tag).or_else(|error| match error {
-            Error::Config(_) => log.resolve(&Tag::table(tag.table_name())),
+        let resolved = context.resolve(tag).or_else(|error| match error {
+            Error::Config(_) => context.resolve(&Tag::table(tag.table_name())),
             _ => Err(error),
         });
         Ok(resolved?.tag)

@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 
 use super::twins::explore;
 use crate::backend::{
-    Change, Columns, Invalidation, Log, Member, MemoryLog, NodeId, Origin, Poll, Position, Record, Registry,
-    Roll,
+    Change, Columns, Invalidation, Log, Member, Membership, MemoryLog, NodeId, Operations, Origin, Poll,
+    Position, Registry,
 };
 use crate::clock::Moment;
 use crate::entry::Proof;
@@ -66,10 +66,6 @@ impl Log for Server {
         self.log.append(invalidations, origin).await
     }
 
-    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
-        self.log.records(limit).await
-    }
-
     async fn prune(&self) -> Result<()> {
         self.log.prune().await
     }
@@ -78,12 +74,8 @@ impl Log for Server {
         if self.is_local { None } else { Some(self) }
     }
 
-    async fn answer(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
-        self.log.answer(question, node, text).await
-    }
-
-    async fn answers(&self, question: &str) -> Result<Vec<String>> {
-        self.log.answers(question).await
+    fn operations(&self) -> &dyn Operations {
+        &self.log
     }
 }
 
@@ -109,13 +101,13 @@ impl Registry for Server {
         Ok(())
     }
 
-    async fn roll(&self) -> Result<Roll> {
+    async fn membership(&self) -> Result<Membership> {
         let member = Member { id: NodeId(self.member.load(SeqCst)), expelled: false, acknowledged: None };
-        Ok(Roll {
+        Ok(Membership {
             position: self.log.position().await?,
             members: vec![member],
             lease: LEASE,
-            ..Roll::default()
+            ..Membership::default()
         })
     }
 

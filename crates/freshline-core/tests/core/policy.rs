@@ -72,16 +72,7 @@ fn staleness_is_summed_over_tiers_and_held_to_the_tolerance() {
     };
     let policy = cache("80s").unwrap();
     assert_eq!(policy.staleness().total.0, Duration::from_secs(80));
-    assert_eq!(policy.cache_control(), "public, s-maxage=60, max-age=10, must-revalidate");
     assert!(cache("79s").unwrap_err().contains("1m 20s old"));
-}
-
-#[test]
-fn a_private_value_is_never_offered_to_downstream_caches() {
-    let control = |settings| check(json!({"c": settings, "g": {"ttl": "1m"}})).unwrap().cache_control();
-    assert_eq!(control(json!({"ttl": "1m"})), "private, no-cache");
-    assert_eq!(control(json!({"ttl": "1m", "downstream": "9s", "shared": false})), "private, no-store");
-    assert_eq!(control(json!({"ttl": "1m", "downstream": "9s", "guard": "g($viewer)"})), "private, no-store");
 }
 
 #[tokio::test(start_paused = true)]

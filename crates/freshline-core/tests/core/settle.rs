@@ -68,7 +68,7 @@ async fn settles_share_a_round_but_never_one_that_is_running() {
     let model = unshared().await;
     let (writer, reader) =
         (Member::join(&model, Freshness::Strict).await, Member::warm(&model, BOUNDED).await);
-    let mut gate = writer.link.hold_reply(Call::Roll);
+    let mut gate = writer.link.hold_reply(Call::Membership);
     let first = writer.spawn_settle();
     gate.reached().await;
     model.database.set(Table::Notes, 1, 2);
@@ -76,7 +76,7 @@ async fn settles_share_a_round_but_never_one_that_is_running() {
     sleep(millis(1)).await;
     gate.open();
     join_all(later.into_iter().chain([first])).await;
-    assert_eq!((reader.value().await, writer.link.calls(Call::Roll)), (2, 2));
+    assert_eq!((reader.value().await, writer.link.calls(Call::Membership)), (2, 2));
 }
 
 #[tokio::test(start_paused = true)]

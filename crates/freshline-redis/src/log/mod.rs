@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use freshline_core::backend::{
-    Change, Columns, Invalidation, Log, NodeId, Origin, Poll, Position, Record, Registry,
+    Change, Columns, Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record, Registry,
 };
 use freshline_core::{Error, Result, Tag, limits};
 use parking_lot::Mutex;
@@ -175,6 +175,21 @@ impl Log for RedisLog {
         self.perform("append", arguments).await.map(drop)
     }
 
+    async fn prune(&self) -> Result<()> {
+        self.perform("prune", millis(self.retention)).await.map(drop)
+    }
+
+    fn registry(&self) -> Option<&dyn Registry> {
+        Some(self)
+    }
+
+    fn operations(&self) -> &dyn Operations {
+        self
+    }
+}
+
+#[async_trait]
+impl Operations for RedisLog {
     async fn records(&self, limit: usize) -> Result<Vec<Record>> {
         let Some(last) = limit.checked_sub(1) else { return Ok(Vec::new()) };
         let mut read = cmd("LRANGE");
@@ -191,21 +206,13 @@ impl Log for RedisLog {
         records.iter().map(record).collect()
     }
 
-    async fn prune(&self) -> Result<()> {
-        self.perform("prune", millis(self.retention)).await.map(drop)
-    }
-
-    fn registry(&self) -> Option<&dyn Registry> {
-        Some(self)
-    }
-
-    async fn answer(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
+    async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
         let mut call = ANSWER.call(&[&self.answers_key(question)]);
         call.arg(node.0).arg(text);
         self.link.query(call, Some(&ANSWER)).await
     }
 
-    async fn answers(&self, question: &str) -> Result<Vec<String>> {
+    async fn replies(&self, question: &str) -> Result<Vec<String>> {
         let mut read = cmd("HVALS");
         read.arg(self.answers_key(question));
         self.link.query(read, None).await

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshline_core::Result;
-use freshline_core::backend::{Member, NodeId, Position, Registry, Roll};
+use freshline_core::backend::{Member, Membership, NodeId, Position, Registry};
 use redis::cmd;
 use tokio::sync::mpsc;
 
@@ -34,9 +34,9 @@ impl Registry for RedisLog {
         self.perform("acknowledge", (member.to_string(), position)).await.map(drop)
     }
 
-    async fn roll(&self) -> Result<Roll> {
+    async fn membership(&self) -> Result<Membership> {
         let (head, (age, rows)): (_, (_, Vec<(String, bool, String)>)) =
-            self.step("roll", None::<u8>).await?;
+            self.step("membership", None::<u8>).await?;
         let member = |(id, expelled, acknowledged): (String, _, String)| {
             let acknowledged = match acknowledged.split_once(' ') {
                 Some((epoch, order)) => Some((self.number(epoch)?, self.number(order)?)),
@@ -44,12 +44,12 @@ impl Registry for RedisLog {
             };
             Ok(Member { id: NodeId(self.number(&id)?), expelled, acknowledged })
         };
-        Ok(Roll {
+        Ok(Membership {
             position: head.position(),
             members: rows.into_iter().map(member).collect::<Result<_>>()?,
             lease: head.lease,
             // A first epoch has one too, since an empty Redis may be one that has just lost everything.
-            embargo: head.lease.saturating_sub(Duration::from_millis(age)),
+            orphaned_lease: head.lease.saturating_sub(Duration::from_millis(age)),
         })
     }
 

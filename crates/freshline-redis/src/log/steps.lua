@@ -89,7 +89,7 @@ function steps.acknowledge(id, position)
 end
 
 -- Returns the epoch's age in milliseconds, and each member's id, expulsion and acknowledgement.
-function steps.roll()
+function steps.membership()
   local rows = {}
   for id in members() do
     rows[#rows + 1] = { id, is_expelled(id) and 1 or 0, redis.call('HGET', LOG, 'm:' .. id) }

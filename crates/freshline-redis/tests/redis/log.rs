@@ -59,17 +59,17 @@ async fn the_first_nodes_lease_holds_for_all_and_outlasts_a_flush() {
     let second = log(&redis.url()).await;
     assert_eq!(second.poll(None, None).await.unwrap().lease, HOUR);
     redis.execute(&["FLUSHALL"]).await;
-    let roll = second.registry().unwrap().roll().await.unwrap();
-    assert!(roll.lease == HOUR && roll.embargo > HOUR / 2);
+    let membership = second.registry().unwrap().membership().await.unwrap();
+    assert!(membership.lease == HOUR && membership.orphaned_lease > HOUR / 2);
 }
 
 #[tokio::test]
-async fn the_embargo_lasts_one_lease_from_the_start_of_the_epoch() {
+async fn an_orphaned_lease_lasts_one_lease_from_the_start_of_the_epoch() {
     let redis = Redis::start().await;
     let (lease, start) = (Duration::from_millis(300), std::time::Instant::now());
     let log = open(&redis.url(), "test", lease, HOUR).await;
-    let over = async || log.registry().unwrap().roll().await.unwrap().embargo.is_zero();
-    eventually("the embargo is over", over).await;
+    let over = async || log.registry().unwrap().membership().await.unwrap().orphaned_lease.is_zero();
+    eventually("orphaned leases have lapsed", over).await;
     assert!(start.elapsed() >= lease - Duration::from_millis(1));
 }
 
@@ -113,7 +113,7 @@ async fn a_newer_format_is_refused_and_left_alone() {
     redis.execute(&["HSET", "freshline:log:{test}", "format", "2"]).await;
     redis.execute(&["LPUSH", "freshline:records:{test}", "[1,[2,{}]]"]).await;
     let log = log(&redis.url()).await;
-    for error in [log.poll(None, None).await.unwrap_err(), log.records(1).await.unwrap_err()] {
+    for error in [log.poll(None, None).await.unwrap_err(), log.operations().records(1).await.unwrap_err()] {
         assert!(matches!(&error, Error::Config(why) if why.contains("newer release")), "{error}");
     }
     assert_eq!(redis.query::<u32>(&["HLEN", "freshline:log:{test}"]).await, 1);

@@ -14,9 +14,9 @@ async fn commit(log: &dyn Log) -> Position {
 
 /// Asks as a node that has only just started, so that Redis alone must know.
 async fn assert_new_epoch(url: &str, old: &Position) {
-    let roll = log(url).await.registry().unwrap().roll().await.unwrap();
-    assert_ne!(roll.position.epoch, old.epoch);
-    assert!(roll.members.is_empty() && !roll.embargo.is_zero());
+    let membership = log(url).await.registry().unwrap().membership().await.unwrap();
+    assert_ne!(membership.position.epoch, old.epoch);
+    assert!(membership.members.is_empty() && !membership.orphaned_lease.is_zero());
 }
 
 #[tokio::test]

@@ -5,8 +5,9 @@ mod properties;
 mod requests;
 mod turns;
 
-use freshline_core::SubscriberConfig;
 use serde_json::{Value, json};
+
+use crate::config::SubscriberConfig;
 
 /// A subscriber to `notes`, with `extra` settings.
 fn config(extra: Value) -> SubscriberConfig {

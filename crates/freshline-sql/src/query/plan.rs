@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use freshline_core::backend::{Bound, Dependency, QuerySpec};
+use freshline_core::backend::{Binding, Dependency, QuerySpec};
 use freshline_core::{Error, Part, Parts, Result, RowFormat, Rows, Template, Version};
 use serde_json::Value;
 
@@ -79,7 +79,7 @@ pub(crate) struct Plan {
     pub(crate) watches: Watches,
     /// What is not logged although it must be, each with the cause and the fix.
     pub(crate) gaps: Vec<String>,
-    /// See [`Bound::versioned`].
+    /// See [`Binding::versioned`].
     pub(crate) versioned: bool,
     /// What it runs, if the log proves entries.
     pub(crate) code: Option<Code>,
@@ -255,7 +255,7 @@ impl Plan {
         dependencies
     }
 
-    pub(crate) fn bind(&self, key: &Parts) -> Result<Bound> {
+    pub(crate) fn bind(&self, key: &Parts) -> Result<Binding> {
         if key.len() != self.parameters.len() {
             let (wanted, given) = (self.parameters.len(), key.len());
             let parts = if wanted == 1 { "part" } else { "parts" };
@@ -290,7 +290,7 @@ impl Plan {
             TimesFromText::Key => key.iter().filter_map(Part::text).any(names_the_present),
             TimesFromText::Column => true,
         };
-        Ok(Bound {
+        Ok(Binding {
             key,
             dependencies: dependencies.into(),
             versioned,

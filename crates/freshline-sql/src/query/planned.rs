@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use freshline_core::backend::Bound;
+use freshline_core::backend::Binding;
 use freshline_core::{Error, Parts, Result, Template};
 
 use super::plan::{Parsed, Plan};
@@ -55,7 +55,7 @@ impl Planned {
         self.current.load().plan.clone()
     }
 
-    pub(crate) fn bind(&self, key: &Parts) -> Result<Bound> {
+    pub(crate) fn bind(&self, key: &Parts) -> Result<Binding> {
         let Current { plan, refusal, due } = &**self.current.load();
         let mut bound = refusal.clone().map_or_else(|| plan.bind(key), Err)?;
         // A plan for an older schema may lack a dependency.

@@ -51,12 +51,12 @@ async fn a_standby_is_refused_and_its_promotion_starts_an_epoch_under_embargo() 
         matches!(error, Error::Unavailable(text) if text.contains("primary"))
     })
     .await;
-    assert!(log.position().await.is_err() && registry.roll().await.is_err());
+    assert!(log.position().await.is_err() && registry.membership().await.is_err());
 
     replica.promote().await;
     starts_afresh(&mut follower, &replica).await;
-    let roll = registry.roll().await.unwrap();
-    assert!(roll.members.is_empty() && roll.embargo > lease / 2 && roll.embargo <= lease);
+    let roll = registry.membership().await.unwrap();
+    assert!(roll.members.is_empty() && roll.orphaned_lease > lease / 2 && roll.orphaned_lease <= lease);
     assert!(!log.poll(Some(&roll.position), Some(NodeId(7))).await.unwrap().registered);
 }
 
@@ -90,11 +90,14 @@ async fn a_shortened_lease_is_under_embargo_until_the_old_one_has_run_out() {
     let (_server, database) = installed("", &with(1)).await;
     let log = database.log().unwrap();
     let registry = log.registry().unwrap();
-    eventually("the first embargo ends", async || registry.roll().await.unwrap().embargo.is_zero()).await;
+    eventually("the first embargo ends", async || {
+        registry.membership().await.unwrap().orphaned_lease.is_zero()
+    })
+    .await;
     database.install(&with(500_000)).await.unwrap();
     database.install(&with(100)).await.unwrap();
-    let roll = registry.roll().await.unwrap();
-    assert!(roll.lease == Duration::from_millis(100) && roll.embargo > Duration::from_secs(250));
+    let roll = registry.membership().await.unwrap();
+    assert!(roll.lease == Duration::from_millis(100) && roll.orphaned_lease > Duration::from_secs(250));
 }
 
 #[tokio::test]

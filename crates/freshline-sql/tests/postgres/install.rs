@@ -131,7 +131,7 @@ async fn the_printed_migration_lets_a_role_that_owns_nothing_do_all_of_a_nodes_w
         .unwrap();
     follower.expect(&["notes"]).await;
     follower.log.registry().unwrap().register(NodeId(1)).await.unwrap();
-    follower.log.answer("q", NodeId(1), "a").await.unwrap();
+    follower.log.operations().reply("q", NodeId(1), "a").await.unwrap();
     database.source().record_stamp(b"stamp").await.unwrap();
     assert!(outbox.claim("search", 1, setup.lease).await.unwrap());
     let batch = outbox.fetch(&setup.subscriptions[0], None, 10).await.unwrap();

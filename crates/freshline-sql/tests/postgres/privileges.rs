@@ -110,7 +110,7 @@ async fn a_node_sees_only_the_values_that_it_may_select_and_misses_no_change() {
     let record = "INSERT INTO freshline.freshline_records (actor, reason, tags)
         VALUES ('ann', 'why', '{notes.id=1,sessions.token=secret,sessions,@prices=eu}')";
     server.execute(record).await;
-    let tags = follower.log.records(1).await.unwrap().remove(0).tags;
+    let tags = follower.log.operations().records(1).await.unwrap().remove(0).tags;
     assert!(tags.iter().map(ToString::to_string).eq([
         "notes.id=1",
         "sessions.token=?",

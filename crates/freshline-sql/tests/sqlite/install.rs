@@ -192,7 +192,7 @@ async fn what_the_first_release_stored_opens_whole() {
             assert!(check.is_ok(), "{check:?}");
         }
         assert_eq!(database.install(&notes_setup()).await.unwrap().changes, [""; 0]);
-        assert_eq!(log.records(5).await.unwrap()[0].reason, "a bad import");
+        assert_eq!(log.operations().records(5).await.unwrap()[0].reason, "a bad import");
         app.run("DELETE FROM notes WHERE id = 2; REPLACE INTO accounts VALUES (2, 'c'); UPDATE accounts SET id = 3 WHERE id = 2");
         let batch = outbox.fetch(&crate::subscription(), None, 100).await.unwrap();
         let keys: Vec<_> = batch.deliveries.iter().map(|it| &it.event.key).collect();

@@ -111,7 +111,7 @@ async fn tags_resolve_as_people_type_them() {
     let app = App::new(NOTES);
     let log = app.install(&notes_setup()).await.log().unwrap();
     log.poll(None, None).await.unwrap();
-    let resolve = |text: &str| log.resolve(&text.parse().unwrap());
+    let resolve = |text: &str| log.triggers().unwrap().resolve(&text.parse().unwrap());
     assert_eq!(resolve("main.NOTES.\"Id\" = 007").unwrap().tag, Tag::row("notes", "id", 7));
     assert!(matches!(resolve("notes.id=seven"), Err(Error::Input(_))));
     for unwatched in ["accounts", "notes.slug=a", "notes.nope=1", "nope"] {
@@ -145,7 +145,7 @@ async fn following_and_relaying_never_write_to_the_applications_file() {
     app.run("UPDATE notes SET title = 'x'; BEGIN IMMEDIATE");
     log.poll(None, None).await.unwrap();
     log.prune().await.unwrap();
-    log.answer("q", freshline_core::backend::NodeId(1), "a").await.unwrap();
+    log.operations().reply("q", freshline_core::backend::NodeId(1), "a").await.unwrap();
     assert!(outbox.claim("search", 1, std::time::Duration::from_secs(5)).await.unwrap());
     let batch = outbox.fetch(&crate::subscription(), None, 10).await.unwrap();
     assert!(outbox.acknowledge("search", 1, &batch.cursor).await.unwrap());

@@ -182,15 +182,15 @@ pub async fn an_operator_is_recorded_beyond_pruning<H: Harness>() {
     assert_eq!(tags(&poll(&*log, Some(&from)).await), [tag(0), tag(1), tag(2)].into());
     harness.prune_everything().await;
 
-    let records = harness.open().await.records(10).await.expect("the records");
+    let records = harness.open().await.operations().records(10).await.expect("the records");
     let kept: Vec<_> = records.iter().map(|it| (&*it.actor, &*it.reason, it.tags.clone())).collect();
     assert_eq!(
         kept,
         [("o'second", "wrong\n\"price\" 1", vec![tag(1)]), ("first", "wrong\n\"price\" 0", vec![tag(0)])]
     );
     assert!(records[0].at.elapsed().unwrap_or_default().as_secs() < 600);
-    assert_eq!(log.records(1).await.expect("the records"), records[..1]);
-    assert_eq!(log.records(0).await.expect("the records"), []);
+    assert_eq!(log.operations().records(1).await.expect("the records"), records[..1]);
+    assert_eq!(log.operations().records(0).await.expect("the records"), []);
 }
 
 /// A later answer replaces the node's earlier one.
@@ -198,10 +198,10 @@ pub async fn each_node_has_one_answer_to_a_question<H: Harness>() {
     let harness = H::start().await;
     let (one, other) = (harness.open().await, harness.open().await);
     for (question, node, text) in [("q", 1, "old"), ("q", u64::MAX, "b"), ("q", 1, "a"), ("{r}", 1, "c")] {
-        one.answer(question, NodeId(node), text).await.expect("answering");
+        one.operations().reply(question, NodeId(node), text).await.expect("answering");
     }
     for (question, expected) in [("q", &["a", "b"][..]), ("{r}", &["c"]), ("unasked", &[])] {
-        let mut answers = other.answers(question).await.expect("the answers");
+        let mut answers = other.operations().replies(question).await.expect("the answers");
         answers.sort();
         assert_eq!(answers, expected);
     }

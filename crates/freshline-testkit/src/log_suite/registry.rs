@@ -15,7 +15,7 @@ fn registry(log: &dyn Log) -> &dyn Registry {
 }
 
 async fn members(log: &dyn Log) -> Vec<Member> {
-    let mut members = registry(log).roll().await.expect("the roll").members;
+    let mut members = registry(log).membership().await.expect("the membership").members;
     members.sort_by_key(|member| member.id);
     members
 }
@@ -71,11 +71,11 @@ pub async fn a_roll_includes_every_finished_commit<H: Harness>() {
     let (log, peer) = (harness.open().await, harness.open().await);
     let before = log.poll(None, None).await.expect("polling").position;
     append(&*log, &[Tag::own("item", 1)]).await;
-    let roll = registry(&*peer).roll().await.expect("the roll");
+    let membership = registry(&*peer).membership().await.expect("the membership");
     let poll = log.poll(Some(&before), None).await.expect("polling");
     let (low, high) = poll.changes[0].commits.clone().into_inner();
-    assert!(roll.position.sees(low, high) && poll.position.reaches(&roll.position));
-    assert!(!roll.lease.is_zero() && roll.lease == poll.lease);
+    assert!(membership.position.sees(low, high) && poll.position.reaches(&membership.position));
+    assert!(!membership.lease.is_zero() && membership.lease == poll.lease);
 }
 
 /// The sender's own listener included.

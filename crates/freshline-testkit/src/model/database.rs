@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshline_core::Tag;
-use freshline_core::backend::{Change, Columns, Member, NodeId, Poll, Position, Record, Relations, Roll};
+use freshline_core::backend::{
+    Change, Columns, Member, Membership, NodeId, Poll, Position, Record, Relations,
+};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::broadcast;
 use tokio::time::Instant;
@@ -43,7 +45,7 @@ pub(super) struct State {
     /// Every state that the tables have had, over all epochs.
     past: Vec<(Instant, Tables)>,
     epoch: u64,
-    embargo_ends: Instant,
+    orphans_lapse: Instant,
     next_id: u64,
     running: BTreeSet<u64>,
     /// In the order of commit, with the order of the position that the commit made.
@@ -110,12 +112,12 @@ impl State {
         (poll, self.now.untriggered)
     }
 
-    pub(super) fn roll(&self) -> Roll {
-        Roll {
+    pub(super) fn membership(&self) -> Membership {
+        Membership {
             position: self.position(),
             members: self.now.members.to_vec(),
             lease: self.settings.lease,
-            embargo: self.embargo_ends.saturating_duration_since(Instant::now()),
+            orphaned_lease: self.orphans_lapse.saturating_duration_since(Instant::now()),
         }
     }
 
@@ -126,8 +128,8 @@ impl State {
     }
 
     /// Starts a new epoch from `dump`, which uses the ids after it again.
-    fn restart(&mut self, dump: Dump, embargo: Duration) {
-        (self.epoch, self.embargo_ends) = (fastrand::u64(..), Instant::now() + embargo);
+    fn restart(&mut self, dump: Dump, orphaned_lease: Duration) {
+        (self.epoch, self.orphans_lapse) = (fastrand::u64(..), Instant::now() + orphaned_lease);
         (self.next_id, self.running, self.log) = (dump.horizon, BTreeSet::new(), Vec::new());
         (self.replayable, self.replayed) = (vec![dump.clone()], self.replayed.map(|_| 0));
         self.now = dump;
@@ -145,7 +147,7 @@ impl Database {
             replayed: None,
             past: Vec::new(),
             epoch: 0,
-            embargo_ends: Instant::now(),
+            orphans_lapse: Instant::now(),
             next_id: 0,
             running: BTreeSet::new(),
             log: Vec::new(),

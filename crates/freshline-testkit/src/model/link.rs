@@ -43,7 +43,7 @@ pub enum Call {
     Deregister,
     Expel,
     Acknowledge,
-    Roll,
+    Membership,
     Signal,
     /// A query's load, or [`Link::read`].
     Load,

@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use freshline_core::backend::{
-    Columns, Invalidation, Log, Member, NodeId, Origin, Poll, Position, Record, Registry, Resolved, Roll,
+    Columns, Invalidation, Log, Member, Membership, NodeId, Operations, Origin, Poll, Position, Record,
+    Registry, Resolved, Triggers,
 };
 use freshline_core::{Error, Result, Tag};
 use tokio::sync::mpsc;
@@ -15,10 +16,6 @@ use super::{Call, Link, Model, Server, Table};
 
 #[async_trait]
 impl Log for Link {
-    fn watches_tables(&self) -> bool {
-        self.model().settings.triggers
-    }
-
     async fn poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Poll> {
         static LOOKS: AtomicU64 = AtomicU64::new(1);
         let look = |model: &Model| (LOOKS.fetch_add(1, Relaxed), model.database.lock().poll(from, member));
@@ -29,21 +26,6 @@ impl Log for Link {
 
     async fn position(&self) -> Result<Position> {
         self.call(Call::Position, |model| model.database.position()).await
-    }
-
-    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
-        if !self.watches_tables() {
-            return Ok(Resolved { tag: tag.clone(), columns: Columns::ALL, covered: true });
-        }
-        let unwatched = || Error::Config(format!("{tag} is not watched"));
-        let table = Table::ALL.into_iter().find(|table| table.name() == tag.table_name());
-        let table = table.ok_or_else(unwatched)?;
-        let tag = match tag.column_and_value() {
-            None => tag.clone(),
-            Some((column @ ("id" | "owner"), value)) => Tag::row(table.name(), column, integer(value)?),
-            Some(_) => return Err(unwatched()),
-        };
-        Ok(Resolved { tag, columns: Columns::DATA, covered: self.is_covered(table) })
     }
 
     async fn append(&self, invalidations: &[Invalidation], origin: &Origin) -> Result<()> {
@@ -61,13 +43,6 @@ impl Log for Link {
         .await
     }
 
-    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
-        self.call(Call::Notes, |model| {
-            model.database.lock().records.iter().rev().take(limit).cloned().collect()
-        })
-        .await
-    }
-
     /// Nothing is ever due: a test prunes with [`Database::prune`](super::Database::prune).
     async fn prune(&self) -> Result<()> {
         Ok(())
@@ -77,12 +52,48 @@ impl Log for Link {
         Some(self)
     }
 
-    async fn answer(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
+    fn triggers(&self) -> Option<&dyn Triggers> {
+        if self.model().settings.triggers { Some(self) } else { None }
+    }
+
+    fn operations(&self) -> &dyn Operations {
+        self
+    }
+}
+
+impl Triggers for Link {
+    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
+        let unwatched = || Error::Config(format!("{tag} is not watched"));
+        let table = Table::ALL.into_iter().find(|table| table.name() == tag.table_name());
+        let table = table.ok_or_else(unwatched)?;
+        let tag = match tag.column_and_value() {
+            None => tag.clone(),
+            Some((column @ ("id" | "owner"), value)) => Tag::row(table.name(), column, integer(value)?),
+            Some(_) => return Err(unwatched()),
+        };
+        Ok(Resolved { tag, columns: Columns::DATA, covered: self.is_covered(table) })
+    }
+
+    fn is_versioned_by(&self, _: &Tag, _: &str) -> bool {
+        true
+    }
+}
+
+#[async_trait]
+impl Operations for Link {
+    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
+        self.call(Call::Notes, |model| {
+            model.database.lock().records.iter().rev().take(limit).cloned().collect()
+        })
+        .await
+    }
+
+    async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
         let (key, text) = ((question.to_owned(), node), text.to_owned());
         self.write(Call::Notes, |model| drop(model.database.lock().answers.insert(key, text))).await
     }
 
-    async fn answers(&self, question: &str) -> Result<Vec<String>> {
+    async fn replies(&self, question: &str) -> Result<Vec<String>> {
         self.call(Call::Notes, |model| {
             let state = model.database.lock();
             state
@@ -141,8 +152,8 @@ impl Registry for Link {
         .await
     }
 
-    async fn roll(&self) -> Result<Roll> {
-        self.call(Call::Roll, |model| model.database.lock().roll()).await
+    async fn membership(&self) -> Result<Membership> {
+        self.call(Call::Membership, |model| model.database.lock().membership()).await
     }
 
     async fn signal(&self, text: &str) -> Result<()> {

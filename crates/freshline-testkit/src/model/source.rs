@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{self, Bound, Dependency, Query, QuerySpec, Source};
+use freshline_core::backend::{self, Binding, Dependency, Query, QuerySpec, Source};
 use freshline_core::{CacheConfig, Error, Freshness, Part, Parts, Result, Rows, Tag, Template, Version};
 use serde_json::json;
 
@@ -111,13 +111,13 @@ impl Planned {
 
 #[async_trait]
 impl Query for Planned {
-    fn bind(&self, key: &Parts) -> Result<Bound> {
+    fn bind(&self, key: &Parts) -> Result<Binding> {
         let ((table, column, parameters), key) = (self.select.shape(), integers(key)?);
         if key.len() != parameters {
             return Err(Error::Input(format!("the key must have {parameters} parts")));
         }
         let tag = column.map_or(Tag::table(table.name()), |column| Tag::row(table.name(), column, key[0]));
-        Ok(Bound {
+        Ok(Binding {
             key: key.into_iter().map(Part::new).collect(),
             dependencies: [Dependency { tag: tag.id(), columns: selected_columns() }].into_iter().collect(),
             versioned: column == Some("id") && self.spec.version_column.is_some(),

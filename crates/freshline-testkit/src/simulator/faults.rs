@@ -75,7 +75,7 @@ const HELD: [Call; 14] = [
     Call::Get,
     Call::Claim,
     Call::Finish,
-    Call::Roll,
+    Call::Membership,
     Call::Register,
     Call::Expel,
     Call::Deregister,

@@ -258,7 +258,7 @@ async fn a_settle_does_not_join_a_round_that_read_its_position_earlier() {
     let (writer, reader) = (Peer::start(&model, Freshness::Strict).await, Peer::start(&model, BOUNDED).await);
     assert_eq!(reader.value().await, Some(100));
     idle(150).await;
-    let mut gate = writer.link.hold_reply(Call::Roll);
+    let mut gate = writer.link.hold_reply(Call::Membership);
     let second = async {
         gate.reached().await;
         // The reader can acknowledge the first round with no poll.

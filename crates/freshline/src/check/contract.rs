@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use freshline_core::{CacheConfig, Downstream, Freshness, Policy, Span, Staleness, SubscriberConfig};
+use freshline_core::{CacheConfig, Downstream, Freshness, Policy, Span, Staleness};
+use freshline_relay::SubscriberConfig;
 use freshline_sql::{CacheReport, DependencyReport};
 use serde::Serialize;
 

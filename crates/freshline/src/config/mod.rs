@@ -11,7 +11,8 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use freshline_core::{CacheConfig, Error, Policy, Result, SubscriberConfig};
+use freshline_core::{CacheConfig, Error, Policy, Result};
+use freshline_relay::SubscriberConfig;
 use serde::{Deserialize, Serialize};
 
 pub use self::sections::{Secret, ServerConfig, SharedConfig, SourceConfig, TlsConfig, WatchConfig};

@@ -29,7 +29,7 @@ impl Config {
             let checked = freshline_relay::check(name, subscriber);
             #[cfg(not(feature = "relay"))]
             let checked = subscriber.validate(name);
-            checked.map_err(|error| self.locate(error))
+            checked.map_err(|error| self.at(&format!("subscribers.{name}"), error))
         })
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshline_core::backend::{
-    Bound, Columns, Dependency, Loaded, Query, QuerySpec, Row, Source, is_visible,
+    Binding, Columns, Dependency, Loaded, Query, QuerySpec, Row, Source, is_visible,
 };
 use freshline_core::{Error, Parts, Result, Rows, Tag, Template, Version};
 use parking_lot::Mutex;
@@ -68,9 +68,9 @@ impl Source for StandIn {
 
 #[async_trait]
 impl Query for StandIn {
-    fn bind(&self, key: &Parts) -> Result<Bound> {
+    fn bind(&self, key: &Parts) -> Result<Binding> {
         let row = Dependency { tag: row_tag(&self.spec.cache, key).id(), columns: Columns::INVALIDATED };
-        Ok(Bound {
+        Ok(Binding {
             key: key.clone(),
             dependencies: [row].into_iter().collect(),
             versioned: false,

@@ -10,7 +10,7 @@ use super::body::{Capped, Pieces, check_count, parse};
 use super::reply::{Fault, JSON, Response, reply};
 use super::target::{key_of_json, part_of_json};
 use crate::server::budget::{Claim, LARGE_VALUE};
-use crate::server::reads::{Answer, Batch, Options};
+use crate::server::reads::{Batch, Options, ReadReply};
 use crate::server::state::Server;
 
 /// A short request can name one large value thousands of times.
@@ -90,7 +90,7 @@ pub(super) async fn read(server: &Server, headers: &HeaderMap, body: &[u8]) -> R
             text.open.push(b',');
         }
         let Some(result) = refusal.map(Err).or_else(|| results.next()) else { break };
-        text.add(Answer::of(&result))?;
+        text.add(ReadReply::of(&result))?;
     }
     let mut response = reply(StatusCode::OK, JSON, "");
     *response.body_mut() = text.finish();
@@ -111,11 +111,11 @@ impl Text {
         Self { closed: Pieces::default(), open: br#"{"results":["#.to_vec(), claim }
     }
 
-    fn add(&mut self, answer: Result<Answer, &Error>) -> Result<(), Fault> {
+    fn add(&mut self, answer: Result<ReadReply, &Error>) -> Result<(), Fault> {
         let before = self.open.len();
         write_entry(&mut self.open, &answer).map_err(Error::load)?;
         self.claim.grow(self.open.len() - before)?;
-        if let Ok(Answer { value: Some(value), .. }) = answer {
+        if let Ok(ReadReply { value: Some(value), .. }) = answer {
             // The value is JSON already, so it goes in before the closing brace, unparsed.
             self.open.pop();
             self.open.extend_from_slice(br#","value":"#);
@@ -149,7 +149,7 @@ impl Text {
     }
 }
 
-fn write_entry(text: &mut Vec<u8>, answer: &Result<Answer, &Error>) -> serde_json::Result<()> {
+fn write_entry(text: &mut Vec<u8>, answer: &Result<ReadReply, &Error>) -> serde_json::Result<()> {
     let entry = match answer {
         Ok(answer) => Entry::Answered {
             status: if answer.value.is_some() { 200 } else { 404 },

@@ -12,7 +12,7 @@ use super::TOKEN;
 use super::reply::{Fault, JSON, NO_STORE, Response, reply};
 use super::routes::Audience;
 use super::target::{Target, viewer_of_header};
-use crate::server::reads::{Answer, Options};
+use crate::server::reads::{Options, ReadReply};
 use crate::server::state::Server;
 
 const VIEWER: HeaderName = HeaderName::from_static("freshline-viewer");
@@ -64,7 +64,7 @@ pub(super) async fn read(
     }
     let published = served.publication.as_ref().map(|publication| (publication, Instant::now()));
     let result = options.apply(served.cache.read(&target.key)).await;
-    let answer = Answer::of(&result).map_err(fault)?;
+    let answer = ReadReply::of(&result).map_err(fault)?;
     // A read has no keys if it found nothing to publish, or ran under a newer policy that allows no downstream copy.
     let surrogate_keys = result.as_ref().map_or(&[][..], |read| read.surrogate_keys());
     if is_public && surrogate_keys.is_empty() {

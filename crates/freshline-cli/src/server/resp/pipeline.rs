@@ -13,7 +13,7 @@ use super::decode::Words;
 use super::encode::{Refusal, Replies};
 use crate::server::budget::{Claim, UNCOUNTED};
 use crate::server::catalog::Catalog;
-use crate::server::reads::{Answer, Batch, Options, value_of};
+use crate::server::reads::{Batch, Options, ReadReply, value_of};
 use crate::server::wire::{Phase, Wire};
 
 pub(super) const READ_BYTES: usize = 16 * 1024;
@@ -239,7 +239,7 @@ fn prefetch(results: &[Result<Read<Json>>]) {
 
 /// An array, and not a map, so that clients see the same in both versions of the protocol.
 fn detail(replies: &mut Replies, result: &Result<Read<Json>>) {
-    let answer = match Answer::of(result) {
+    let answer = match ReadReply::of(result) {
         Ok(answer) => answer,
         Err(error) => return replies.refuse(&error.into()),
     };

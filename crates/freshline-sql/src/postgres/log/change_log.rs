@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshline_core::backend::{
-    Invalidation, Log, NodeId, Origin, Poll, Position, Record, Registry, Resolved,
+    Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record, Registry, Resolved, Triggers,
 };
 use freshline_core::{Result, Tag};
 use futures_util::FutureExt;
@@ -147,10 +147,6 @@ impl News {
 
 #[async_trait]
 impl Log for Postgres {
-    fn watches_tables(&self) -> bool {
-        true
-    }
-
     async fn poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Poll> {
         for _ in 0..ATTEMPTS {
             if let Some(poll) = self.try_poll(from, member).await? {
@@ -169,14 +165,6 @@ impl Log for Postgres {
         position.pending.extend(position.horizon..own);
         position.horizon = position.horizon.max(own + 1);
         Ok(position)
-    }
-
-    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
-        self.tracker.known()?.resolve(tag)
-    }
-
-    fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
-        self.tracker.state().is_some_and(|state| state.is_versioned_by(tag, column))
     }
 
     async fn append(&self, invalidations: &[Invalidation], origin: &Origin) -> Result<()> {
@@ -200,11 +188,6 @@ impl Log for Postgres {
         done.map(drop)
     }
 
-    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
-        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        self.chores.json(include_str!("records.sql"), &[(&limit, Type::INT8)]).await
-    }
-
     async fn prune(&self) -> Result<()> {
         let sql = "SELECT freshline.prune($1 * interval '1 s', $2 * interval '1 s', $3, $4)::text";
         let (retention, patience) =
@@ -224,7 +207,33 @@ impl Log for Postgres {
         Some(self)
     }
 
-    async fn answer(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
+    fn triggers(&self) -> Option<&dyn Triggers> {
+        Some(self)
+    }
+
+    fn operations(&self) -> &dyn Operations {
+        self
+    }
+}
+
+impl Triggers for Postgres {
+    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
+        self.tracker.known()?.resolve(tag)
+    }
+
+    fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
+        self.tracker.state().is_some_and(|state| state.is_versioned_by(tag, column))
+    }
+}
+
+#[async_trait]
+impl Operations for Postgres {
+    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        self.chores.json(include_str!("records.sql"), &[(&limit, Type::INT8)]).await
+    }
+
+    async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
         let sql = "INSERT INTO freshline.freshline_answers (question, node, answer) VALUES (hashtextextended($1, 0), $2, $3) \
                    ON CONFLICT (question, node) DO UPDATE SET answer = excluded.answer, at = excluded.at";
         let (question, node, text) = (storable(question), node.0.cast_signed(), storable(text));
@@ -232,7 +241,7 @@ impl Log for Postgres {
         self.chores.query(sql, &arguments).await.map(drop)
     }
 
-    async fn answers(&self, question: &str) -> Result<Vec<String>> {
+    async fn replies(&self, question: &str) -> Result<Vec<String>> {
         let sql = "SELECT to_json(ARRAY(SELECT answer FROM freshline.freshline_answers WHERE question = hashtextextended($1, 0)))::text";
         self.chores.json(sql, &[(&storable(question), Type::TEXT)]).await
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Log, Member, NodeId, Position, Registry, Roll};
+use freshline_core::backend::{Log, Member, Membership, NodeId, Position, Registry};
 use freshline_core::{Error, Result};
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -65,24 +65,24 @@ impl Registry for Postgres {
             .map(drop)
     }
 
-    async fn roll(&self) -> Result<Roll> {
+    async fn membership(&self) -> Result<Membership> {
         let rolled: Rolled = self.in_epoch(include_str!("members.sql"), &[]).await?;
         let members = rolled.members.into_iter().map(|(id, expelled, epoch, order)| Member {
             id: NodeId(id.cast_unsigned()),
             expelled,
             acknowledged: epoch.map(i64::cast_unsigned).zip(order.map(i64::cast_unsigned)),
         });
-        Ok(Roll {
+        Ok(Membership {
             position: rolled.snapshot.in_epoch(rolled.epoch),
             members: members.collect(),
             lease: seconds(rolled.lease),
-            embargo: seconds(rolled.embargo),
+            orphaned_lease: seconds(rolled.embargo),
         })
     }
 
-    async fn begin_settle(&self) -> Result<Roll> {
-        let (roll, position) = tokio::try_join!(self.roll(), self.position())?;
-        Ok(if position.reaches(&roll.position) { Roll { position, ..roll } } else { roll })
+    async fn begin_settle(&self) -> Result<Membership> {
+        let (roll, position) = tokio::try_join!(self.membership(), self.position())?;
+        Ok(if position.reaches(&roll.position) { Membership { position, ..roll } } else { roll })
     }
 
     async fn signal(&self, text: &str) -> Result<()> {

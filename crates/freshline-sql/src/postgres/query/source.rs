@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Bound, Loaded, Query, QuerySpec, Source};
+use freshline_core::backend::{Binding, Loaded, Query, QuerySpec, Source};
 use freshline_core::{Error, Members, Part, Parts, Result, Rows, Tag, Template, Version, limits};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -289,7 +289,7 @@ fn key_error(error: &tokio_postgres::Error) -> Error {
 
 #[async_trait]
 impl Query for Prepared {
-    fn bind(&self, key: &Parts) -> Result<Bound> {
+    fn bind(&self, key: &Parts) -> Result<Binding> {
         self.planned.bind(key)
     }
 

@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use freshline_core::backend::{
-    Change, Columns, Invalidation, Log, NodeId, Origin, Poll, Position, Record, Resolved,
+    Change, Columns, Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record, Resolved,
+    Triggers,
 };
 use freshline_core::{Error, Result, Tag, limits};
 use rusqlite::{Connection, TransactionBehavior, params_from_iter};
@@ -33,10 +34,6 @@ struct Found {
 
 #[async_trait]
 impl Log for Sqlite {
-    fn watches_tables(&self) -> bool {
-        true
-    }
-
     async fn poll(&self, from: Option<&Position>, _: Option<NodeId>) -> Result<Poll> {
         let prepared = self.prepared.load(Ordering::Acquire);
         let look = async || {
@@ -88,14 +85,6 @@ impl Log for Sqlite {
         self.file.read(move |db| Head::read(db)?.has(db, place)).await
     }
 
-    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
-        self.tracker.known()?.resolve(tag)
-    }
-
-    fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
-        self.tracker.state().is_some_and(|state| state.is_versioned_by(tag, column))
-    }
-
     async fn append(&self, invalidations: &[Invalidation], origin: &Origin) -> Result<()> {
         let sql = entry::append(invalidations, origin);
         let record = match origin.clone() {
@@ -118,6 +107,31 @@ impl Log for Sqlite {
         appending.await
     }
 
+    async fn prune(&self) -> Result<()> {
+        self.prune_if_due().await
+    }
+
+    fn triggers(&self) -> Option<&dyn Triggers> {
+        Some(self)
+    }
+
+    fn operations(&self) -> &dyn Operations {
+        self
+    }
+}
+
+impl Triggers for Sqlite {
+    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
+        self.tracker.known()?.resolve(tag)
+    }
+
+    fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
+        self.tracker.state().is_some_and(|state| state.is_versioned_by(tag, column))
+    }
+}
+
+#[async_trait]
+impl Operations for Sqlite {
     async fn records(&self, limit: usize) -> Result<Vec<Record>> {
         let reading = self.file.read(move |db| {
             let sql = "SELECT record FROM _cf_freshline_records ORDER BY id DESC LIMIT ?1";
@@ -128,16 +142,12 @@ impl Log for Sqlite {
         reading.await
     }
 
-    async fn prune(&self) -> Result<()> {
-        self.prune_if_due().await
-    }
-
-    async fn answer(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
+    async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
         let (file, question, text) = (self.file.clone(), question.to_owned(), text.to_owned());
         self.file.run(move |_| side::answer(&file, &question, node, &text)).await
     }
 
-    async fn answers(&self, question: &str) -> Result<Vec<String>> {
+    async fn replies(&self, question: &str) -> Result<Vec<String>> {
         let (file, question) = (self.file.clone(), question.to_owned());
         self.file.run(move |_| side::answers(&file, &question)).await
     }

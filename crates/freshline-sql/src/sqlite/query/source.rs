@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Bound, Loaded, Query, QuerySpec, Source};
+use freshline_core::backend::{Binding, Loaded, Query, QuerySpec, Source};
 use freshline_core::{Error, Parts, Result, Tag, Template, Version};
 use rusqlite::{Connection, Statement};
 use serde_json::Value;
@@ -71,7 +71,7 @@ impl SqliteQuery {
 
 #[async_trait]
 impl Query for SqliteQuery {
-    fn bind(&self, key: &Parts) -> Result<Bound> {
+    fn bind(&self, key: &Parts) -> Result<Binding> {
         self.planned.bind(key)
     }
 

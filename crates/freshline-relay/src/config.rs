@@ -5,17 +5,14 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use freshline_core::backend::Subscription;
+use freshline_core::{Error, Event, Result, Span, Tag, serde_as_text};
 use serde::{Deserialize, Deserializer, Serialize};
-
-use super::units::Span;
-use crate::backend::Subscription;
-use crate::words::as_text;
-use crate::{Error, Event, Result, Tag};
 
 /// One subscriber's settings, as written. `Debug` leaves out whatever may hold a secret.
 ///
 /// ```
-/// # use freshline_core::SubscriberConfig;
+/// # use freshline::SubscriberConfig;
 /// let search = SubscriberConfig {
 ///     url: "http://127.0.0.1:9200/changed".into(),
 ///     tables: vec!["notes".into()],
@@ -69,7 +66,7 @@ pub struct SubscriberConfig {
 /// A request of its own for whole-table events.
 ///
 /// ```
-/// # use freshline_core::{RequestConfig, SubscriberConfig};
+/// # use freshline::{RequestConfig, SubscriberConfig};
 /// let reindex = RequestConfig { url: "http://127.0.0.1:9200/reindex".into(), ..Default::default() };
 /// let search = SubscriberConfig { whole_table: Some(reindex), ..Default::default() };
 /// ```
@@ -194,7 +191,6 @@ impl SubscriberConfig {
     }
 
     /// Whether it purges a CDN by surrogate key: its request holds `{{tags}}`.
-    #[doc(hidden)]
     pub fn purges(&self) -> bool {
         let mut texts = self.headers.values().chain(&self.body).chain([&self.url]);
         texts.any(|text| text.to_lowercase().replace(char::is_whitespace, "").contains("{{tags}}"))
@@ -206,7 +202,7 @@ impl SubscriberConfig {
     /// other half of `repeat_after` to reach the CDN before the second purge does.
     ///
     /// ```
-    /// # use freshline_core::SubscriberConfig;
+    /// # use freshline::SubscriberConfig;
     /// # use std::time::Duration;
     /// let cdn = SubscriberConfig { body: Some("{{tags}}".into()), ..Default::default() };
     /// assert_eq!(cdn.purgeable_age(), Some(Duration::from_millis(2500)));
@@ -219,7 +215,7 @@ impl SubscriberConfig {
     /// the receiver answers within `timeout` and no backlog is ahead of it.
     ///
     /// ```
-    /// # use freshline_core::SubscriberConfig;
+    /// # use freshline::SubscriberConfig;
     /// # use std::time::Duration;
     /// assert_eq!(SubscriberConfig::default().window(), Duration::from_millis(10_300));
     /// ```
@@ -269,9 +265,9 @@ fn names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
 /// A rate in configuration: `"50/s"`, `"1000/h"`, `"5/10s"`.
 ///
 /// ```
-/// # use freshline_core::{Rate, SubscriberConfig};
+/// # use freshline::{Rate, SubscriberConfig};
 /// let limited = SubscriberConfig { rate_limit: Some("50/s".parse::<Rate>()?), ..Default::default() };
-/// # Ok::<(), freshline_core::BoxError>(())
+/// # Ok::<(), freshline::BoxError>(())
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Rate {
@@ -310,7 +306,7 @@ impl FromStr for Rate {
     }
 }
 
-as_text!(Rate);
+serde_as_text!(Rate);
 
 #[cfg(test)]
 mod tests {
