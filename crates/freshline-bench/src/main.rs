@@ -5,6 +5,7 @@ mod client;
 mod command;
 mod fixture;
 mod growth;
+mod joins;
 mod measure;
 mod memory;
 mod reads;
@@ -34,6 +35,10 @@ enum Group {
     Memory,
     /// Reads in front of PostgreSQL and SQLite, beside direct queries and Redis cache-aside.
     Reads,
+    /// The hits that everyday joins keep, beside an ideal cache. It times nothing, so a debug build will do.
+    JoinHits,
+    /// What a join's learned dependencies add to the time of a miss and of a hit.
+    JoinTimes,
     /// Settles, and how they and barriers grow with the fleet.
     Settle,
     /// What the triggers cost a writer.
@@ -87,13 +92,16 @@ async fn main() -> Result<()> {
         Some((_, contender)) => return memory::report_entry_size(contender).await,
         None => {}
     }
-    anyhow::ensure!(!cfg!(debug_assertions), "a debug build measures nothing useful: add --release");
+    let timed = options.groups != [Group::JoinHits];
+    anyhow::ensure!(!(timed && cfg!(debug_assertions)), "a debug build times nothing useful: add --release");
     let groups = if options.groups.is_empty() { Group::value_variants() } else { &options.groups };
     let mut table = Table::start();
     for group in groups {
         match group {
             Group::Memory => memory::run(&options, &mut table).await,
             Group::Reads => reads::run(&options, &mut table).await,
+            Group::JoinHits => joins::run_shares(&table).await,
+            Group::JoinTimes => joins::run_times(&options, &mut table).await,
             Group::Settle => settle::run(&options, &mut table).await,
             Group::Writes => writes::run(&options, &mut table).await,
             Group::Shared => shared::run(&options, &mut table).await,

@@ -78,6 +78,15 @@ impl Table {
         }
     }
 
+    /// Two percentages side by side. The target is for the first as a percentage of the second.
+    pub(crate) fn share(&self, path: &str, ours: f64, (peer, theirs): (&str, f64), target: Target) {
+        let share = 100.0 * ours / theirs;
+        println!(
+            "| {path} | {ours:.1}% | {peer} | {theirs:.1}% | {share:.1}% | {} |",
+            target.judge(share, "%")
+        );
+    }
+
     /// A figure with a target of its own, and perhaps a peer's for scale.
     pub(crate) fn state(
         &self,

@@ -6,21 +6,34 @@ use std::sync::LazyLock;
 pub(crate) const KEYS: usize = 100_000;
 const DRAWS: usize = 1 << 20;
 
-/// Draws from a Zipf distribution with exponent 0.99, whose popular keys are scattered over the range.
+/// A Zipf distribution with exponent 0.99.
+pub(crate) struct Zipf {
+    cumulative: Vec<f64>,
+}
+
+impl Zipf {
+    pub(crate) fn new(ranks: usize) -> Self {
+        let weights = (1..=ranks).scan(0.0, |sum, rank| {
+            *sum += (rank as f64).powf(-0.99);
+            Some(*sum)
+        });
+        Self { cumulative: weights.collect() }
+    }
+
+    /// Draws a rank. The most popular is 0.
+    pub(crate) fn rank(&self, random: &mut fastrand::Rng) -> usize {
+        let point = random.f64() * self.cumulative[self.cumulative.len() - 1];
+        self.cumulative.partition_point(|sum| *sum < point)
+    }
+}
+
+/// Draws whose popular keys are scattered over the range.
 static ZIPF: LazyLock<Vec<u32>> = LazyLock::new(|| {
     let mut random = fastrand::Rng::with_seed(1);
     let mut keys: Vec<u32> = (0..KEYS as u32).collect();
     random.shuffle(&mut keys);
-    let weights = (1..=KEYS).scan(0.0, |sum, rank| {
-        *sum += (rank as f64).powf(-0.99);
-        Some(*sum)
-    });
-    let cumulative: Vec<f64> = weights.collect();
-    let mut draw = || {
-        let point = random.f64() * cumulative[KEYS - 1];
-        keys[cumulative.partition_point(|sum| *sum < point)]
-    };
-    (0..DRAWS).map(|_| draw()).collect()
+    let zipf = Zipf::new(KEYS);
+    (0..DRAWS).map(|_| keys[zipf.rank(&mut random)]).collect()
 });
 
 /// The key of operation `number`, below [`KEYS`].
