@@ -76,6 +76,9 @@ pub struct CacheReport {
     pub proof: String,
     /// What it declares that its entries depend on.
     pub dependencies: Vec<String>,
+    /// The tables that those name, each once.
+    #[serde(default)]
+    pub tables: Vec<String>,
     /// The entries in memory, current or not.
     pub entries: u64,
     /// Their estimated size.

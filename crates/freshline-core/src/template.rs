@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Part, Result, Tag, limits};
 
 /// A tag whose value may be a part of the key, as `depends_on` writes it: `orders.customer_id = $1`.
+/// It may end in the columns whose updates count: `orders.customer_id = $1 (total, status)`.
 ///
 /// ```
 /// # use freshline_core::{CacheConfig, Template};
@@ -21,6 +22,7 @@ pub struct Template {
     parameter: Option<usize>,
     /// The tag's value only says where a query finds the real values.
     is_learned: bool,
+    columns: Vec<String>,
 }
 
 impl Template {
@@ -31,13 +33,14 @@ impl Template {
             tag: Tag::row(table, column, format_args!("${}", index + 1)),
             parameter: Some(index),
             is_learned: false,
+            columns: Vec::new(),
         }
     }
 
     /// The rows whose column has one of the values that a query finds in `source`, such as another table's column.
     #[doc(hidden)]
     pub fn learned(table: &str, column: &str, source: &str) -> Self {
-        Self { tag: Tag::row(table, column, source), parameter: None, is_learned: true }
+        Self { is_learned: true, ..Tag::row(table, column, source).into() }
     }
 
     /// The template as people read it, with the key's part filled in if it names one.
@@ -67,6 +70,11 @@ impl Template {
         self.parameter
     }
 
+    /// The columns whose updates count, as written. With none, all do.
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
     /// The tag for `key`. No tag names NULL, so a NULL part gives the whole table.
     ///
     /// ```
@@ -85,27 +93,12 @@ impl Template {
         })?;
         Ok(self.tag.with_value(part.text()))
     }
-}
 
-impl From<Tag> for Template {
-    fn from(tag: Tag) -> Self {
-        Self { tag, parameter: None, is_learned: false }
+    fn column_list(&self) -> String {
+        if self.columns.is_empty() { String::new() } else { format!(" ({})", self.columns.join(", ")) }
     }
-}
 
-impl fmt::Display for Template {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.tag.column_and_value().filter(|_| self.is_learned) {
-            Some((column, source)) => write!(f, "{}.{column} from {source}", self.tag.table_name()),
-            None => self.tag.fmt(f),
-        }
-    }
-}
-
-impl FromStr for Template {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
+    fn parse_tag(text: &str) -> Result<Self> {
         let tag: Tag = text.parse()?;
         let Some((column, value)) = tag.column_and_value() else { return Ok(tag.into()) };
         let (table, value) = (tag.table_name(), value.trim());
@@ -124,6 +117,40 @@ impl FromStr for Template {
     }
 }
 
+impl From<Tag> for Template {
+    fn from(tag: Tag) -> Self {
+        Self { tag, parameter: None, is_learned: false, columns: Vec::new() }
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tag.column_and_value().filter(|_| self.is_learned) {
+            Some((column, source)) => write!(f, "{}.{column} from {source}", self.tag.table_name()),
+            None => write!(f, "{}{}", self.tag, self.column_list()),
+        }
+    }
+}
+
+impl FromStr for Template {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let listed = text.trim_end().strip_suffix(')').and_then(|rest| rest.rsplit_once('('));
+        // Parentheses that touch a value are part of it, and an own tag has no columns.
+        let is_list =
+            |tag: &str| (tag.ends_with(' ') || !tag.contains('=')) && !tag.trim_start().starts_with('@');
+        let Some((tag, list)) = listed.filter(|(tag, _)| is_list(tag)) else { return Self::parse_tag(text) };
+        let columns: Vec<_> = list.split(',').map(|name| name.trim().to_owned()).collect();
+        if columns.iter().any(String::is_empty) {
+            return Err(Error::Input(format!(
+                "dependency {text:?} has an empty column name: write orders.id = $1 (total, status)"
+            )));
+        }
+        Ok(Self { columns, ..Self::parse_tag(tag.trim_end())? })
+    }
+}
+
 impl TryFrom<String> for Template {
     type Error = Error;
 
@@ -137,7 +164,7 @@ impl From<Template> for String {
         match (template.parameter, template.tag.column_and_value()) {
             (None, Some((column, value))) if !template.is_learned => {
                 let quoted = format!("'{}'", value.replace('\'', "''"));
-                Tag::row(template.tag.table_name(), column, quoted).to_string()
+                Tag::row(template.tag.table_name(), column, quoted).to_string() + &template.column_list()
             }
             _ => template.to_string(),
         }
@@ -156,6 +183,19 @@ mod tests {
         let literal: Template = "t.a = 'it''s $1'".parse().unwrap();
         assert_eq!(literal.fill(&[]).unwrap(), Tag::row("t", "a", "it's $1"));
         assert_eq!(String::from(literal.clone()).parse::<Template>().unwrap(), literal);
+    }
+
+    #[test]
+    fn columns_follow_the_tag_and_are_never_taken_from_a_value() {
+        for text in ["t.a = $1 (b, c)", "t(b,c)", "t.a = 'x (y)'  ( b , c ) "] {
+            let template: Template = text.parse().unwrap();
+            assert_eq!((template.tag().table_name(), template.columns().join("+").as_str()), ("t", "b+c"));
+            assert_eq!(String::from(template.clone()).parse::<Template>().unwrap(), template);
+        }
+        for text in ["t.a = 'x (y)'", "t.a = f(x)", "@t (x)"] {
+            assert!(text.parse::<Template>().unwrap().columns().is_empty(), "{text}");
+        }
+        assert!("t ()".parse::<Template>().is_err() && "t (a,)".parse::<Template>().is_err());
     }
 
     #[test]

@@ -37,6 +37,8 @@ pub(crate) struct Missed {
     pub(crate) definition: u64,
     /// Milliseconds since 1970. It only ever shortens the filled value's life.
     pub(crate) at: u64,
+    /// A hash of every followed table's fingerprint, since a fill may name tables that the stamp does not.
+    pub(crate) schema: u64,
 }
 
 impl fmt::Display for Token {

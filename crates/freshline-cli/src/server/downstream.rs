@@ -9,9 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use freshline::report::{NodeReport, SubscriberStatus};
-use freshline::{
-    Config, Downstream, Event, Freshline, Freshness, Policy, SubscriberConfig, Tag, TagId, Template,
-};
+use freshline::{Config, Downstream, Event, Freshline, Freshness, Policy, SubscriberConfig, Tag, TagId};
 
 use super::catalog::Catalog;
 use super::state::Server;
@@ -87,9 +85,8 @@ fn mark_followed(
     installed: &[SubscriberStatus],
 ) -> Vec<String> {
     let config = node.config();
-    let is_followed = |dependency: &String| {
-        let Ok(template) = dependency.parse::<Template>() else { return false };
-        let Ok(table) = node.resolve(&Tag::table(template.tag().table_name())) else { return false };
+    let is_followed = |table: &String| {
+        let Ok(table) = node.resolve(&Tag::table(table)) else { return false };
         let follows = |name: &String| {
             installed
                 .iter()
@@ -102,7 +99,7 @@ fn mark_followed(
         let Some(publication) = catalog.named(&cache.name).ok().and_then(|it| it.publication.as_ref()) else {
             continue;
         };
-        let followed = cache.proof != "log" || cache.dependencies.iter().all(is_followed);
+        let followed = cache.proof != "log" || cache.tables.iter().all(is_followed);
         publication.is_followed.store(followed, Relaxed);
         unfollowed.extend((!followed).then(|| cache.name.clone()));
     }

@@ -6,7 +6,10 @@ use tokio::process::Child;
 
 use crate::Folder;
 
-on_both_databases!(a_retracted_note_leaves_the_cdn_within_the_window_even_if_a_fetch_is_in_flight);
+on_both_databases!(
+    a_retracted_note_leaves_the_cdn_within_the_window_even_if_a_fetch_is_in_flight,
+    learned_and_joint_tags_are_purged,
+);
 
 /// Varnish, a proxy that can hold its fetches, the server, and a relay whose purges the test sees.
 struct Site {
@@ -38,6 +41,10 @@ impl Site {
              [caches.note]\nquery = 'SELECT id FROM notes WHERE id = $1 AND published'\n{cached}\n\
              [caches.list]\nquery = 'SELECT id FROM notes WHERE account_id = $1 AND published ORDER BY id'\n\
              rows = 'many'\n{cached}\n\
+             [caches.parent]\n\
+             query = 'SELECT p.id FROM notes n JOIN notes p ON p.id = n.account_id WHERE n.id = $1 AND p.published'\n\
+             {cached}\n\
+             [caches.pair]\nquery = 'SELECT id FROM notes WHERE account_id = $1 AND published = true LIMIT 1'\n{cached}\n\
              [subscribers.cdn]\nurl = '{}'\nmethod = 'PURGE'\nheaders = {{ xkey = '{{{{tags}}}}' }}\n\
              tables = ['notes']\n{subscriber}",
             purges.url()
@@ -146,6 +153,18 @@ async fn a_retracted_note_leaves_the_cdn_within_the_window_even_if_a_fetch_is_in
         if was_stored {
             break;
         }
+    }
+}
+
+async fn learned_and_joint_tags_are_purged(database: Database) {
+    let site = Site::start(database, "", "strict", "repeat_after = '1s'").await;
+    site.database.execute("INSERT INTO notes (id, account_id) VALUES (4, 2)").await;
+    for (path, retracted) in [("parent/4", 2), ("pair/2", 4)] {
+        site.purged().await;
+        assert_eq!(site.cache(path).await.status(), StatusCode::OK);
+        site.retract(retracted).await;
+        site.purged().await;
+        assert_eq!(site.get(path).await.status(), StatusCode::NOT_FOUND, "{path}");
     }
 }
 

@@ -14,6 +14,7 @@ on_both_databases!(
     the_guard_is_asked_before_a_hit_and_before_a_304,
     a_key_is_decoded_part_by_part_and_a_bad_one_is_refused,
     a_fill_is_fenced_by_the_token_of_its_miss,
+    a_fill_adds_the_tags_that_it_learned_and_only_named_columns_count,
     large_integers_and_decimals_stay_exact_and_a_second_row_is_an_error,
 );
 
@@ -141,6 +142,31 @@ async fn a_fill_is_fenced_by_the_token_of_its_miss(database: Database) {
         .await
         .is(204, "");
     server.read("summary/10", &[]).await.is(404, "not-found").outcome("hit-current");
+}
+
+async fn a_fill_adds_the_tags_that_it_learned_and_only_named_columns_count(database: Database) {
+    let more = "[caches.byline]\nttl = '1m'\ndepends_on = ['notes.id = $1 (body)']\n[watch.profiles]";
+    let (site, server) = Site::serving_on(database, more).await;
+    let miss = async || {
+        server.read("byline/1", &[]).await.is(404, "not-filled").header("freshline-token").to_owned()
+    };
+    let fill = async |token: &str, tags: &str| {
+        server.put("byline/1", &[("freshline-token", token), ("freshline-depends-on", tags)], "1").await
+    };
+    let (author, rename) = (r#"["profiles.id=1"]"#, "UPDATE profiles SET name = name || 'x' WHERE id = 1");
+    let early = miss().await;
+    site.database.execute(rename).await;
+    fill(&early, author).await.is(409, "read again");
+    fill(&miss().await, "profiles.id=1").await.is(400, "Freshline-Depends-On");
+    fill(&miss().await, r#"["profiles.id=é"]"#).await.is(400, "ASCII");
+
+    for related in [rename, "UPDATE notes SET body = body || 'x'"] {
+        fill(&miss().await, author).await.is(204, "");
+        site.database.execute("UPDATE profiles SET name = name || 'x' WHERE id = 2; UPDATE notes SET account_id = account_id + 1").await;
+        server.read("byline/1", &[]).await.outcome("hit-current");
+        site.database.execute(related).await;
+    }
+    miss().await;
 }
 
 async fn large_integers_and_decimals_stay_exact_and_a_second_row_is_an_error(database: Database) {

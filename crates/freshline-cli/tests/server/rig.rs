@@ -193,7 +193,7 @@ impl Server {
 
     pub(crate) fn request(&self, method: Method, path: &str, headers: &[(&str, &str)]) -> RequestBuilder {
         let request = self.client.request(method, format!("{}{path}", self.url));
-        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, value.as_bytes()))
     }
 
     pub(crate) async fn get(&self, path: &str, headers: &[(&str, &str)]) -> Reply {

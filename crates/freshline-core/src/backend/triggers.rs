@@ -12,6 +12,10 @@ pub trait Triggers: Send + Sync {
     /// [`Error::Config`](crate::Error::Config).
     fn resolve(&self, tag: &Tag) -> Result<Resolved>;
 
+    /// The bits of the columns that a user wrote beside `tag`, and of the tag's own column.
+    /// It is [`Error::Config`](crate::Error::Config) if one of them is not logged.
+    fn resolve_columns(&self, tag: &Tag, names: &[String]) -> Result<Columns>;
+
     /// Whether `tag` names one row, and any version that its changes carry is that of `column`.
     fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool;
 }

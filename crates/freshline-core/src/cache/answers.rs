@@ -68,15 +68,7 @@ impl<K: Key, V: Value> Job<K, V> {
         let (mut version, mut private) = (notes.version, inherited.private);
         let (mut learned, mut built_from) = (inherited.dependencies.clone(), inherited.built_from.clone());
         let mut storable = seat.named.covered && inherited.unaccounted == 0;
-        for tag in &notes.tags {
-            if setup.basis == Basis::Log {
-                node.check_announced(tag)?;
-            }
-            let (dependency, covered) =
-                if setup.basis == Basis::Log { node.rely_on(tag, false)? } else { node.depend(tag)? };
-            learned.push(dependency);
-            storable &= covered || setup.basis != Basis::Log;
-        }
+        storable &= setup.learn(node, &notes.tags, &mut learned)?;
         let declares = setup.policy.config.depends_on.is_some()
             || !notes.tags.is_empty()
             || inherited.has_read

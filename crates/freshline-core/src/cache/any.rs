@@ -181,12 +181,16 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
 
     fn report(&self) -> CacheReport {
         let (setup, (entries, bytes)) = (self.setup.load(), self.memory.usage());
+        let templates = setup.templates();
+        let tables: std::collections::BTreeSet<_> =
+            templates.iter().map(|it| it.tag().table_name()).collect();
         CacheReport {
             name: setup.policy.name.clone(),
             freshness: setup.policy.freshness,
             ttl: Span(setup.policy.ttl),
             proof: format!("{:?}", setup.basis).to_lowercase(),
-            dependencies: setup.templates().iter().map(ToString::to_string).collect(),
+            dependencies: templates.iter().map(ToString::to_string).collect(),
+            tables: tables.into_iter().map(Into::into).collect(),
             entries,
             bytes,
             max_bytes: setup.policy.max_memory,

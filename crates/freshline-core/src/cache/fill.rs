@@ -10,7 +10,7 @@ use super::{Inner, Value};
 use crate::clock::Moment;
 use crate::entry::{Content, Entry, Proof};
 use crate::token::{Claim, Missed};
-use crate::{Error, Key, Result, Token};
+use crate::{Error, Key, Result, Tag, Token};
 
 impl<K: Key, V: Value> Job<K, V> {
     /// The result of a job with no loader.
@@ -19,9 +19,10 @@ impl<K: Key, V: Value> Job<K, V> {
         // Any stamp from before the client's work is safe. A recent one spares it a needless refusal.
         follower.try_catch_up().await;
         let (reached, at) = (follower.history.reached(), follower.clock.wall().as_millis() as u64);
+        let schema = reached.as_ref().map_or(0, |reached| reached.schema());
         let token = |seat: &&Seat<K, V>| {
             let inputs = &seat.named.inputs;
-            let miss = Some(Missed { key: inputs.key, definition: self.setup.definition, at });
+            let miss = Some(Missed { key: inputs.key, definition: self.setup.definition, at, schema });
             Token(reached.as_ref().map(|reached| Claim { stamp: reached.stamp(inputs), miss }))
         };
         seats.iter().map(|seat| Err(Error::Miss(Box::new(token(seat))))).collect()
@@ -29,26 +30,48 @@ impl<K: Key, V: Value> Job<K, V> {
 }
 
 impl<K: Key, V: Value> Inner<K, V> {
-    pub(super) async fn fill(&self, key: &K, content: Content<V>, token: Token) -> Result<()> {
+    pub(super) async fn fill(&self, key: &K, content: Content<V>, token: Token, tags: &[Tag]) -> Result<()> {
         let (node, follower) = (&self.node, &self.node.follower);
         follower.catch_up().await?;
         let (step, setup) = (follower.history.step(), self.setup.load_full());
-        let (named, policy) = (setup.bind(node, key.to_parts())?, &setup.policy);
+        let (mut named, policy) = (setup.bind(node, key.to_parts())?, &setup.policy);
         if setup.query.is_some() || setup.basis == Basis::Probe {
             return Err(Error::Input(
                 "it has a query or a probe, so it loads its own values and takes no fill".into(),
             ));
         }
-        if setup.basis == Basis::Log && node.watches_tables && policy.config.depends_on.is_none() {
-            return Err(Error::Config("a filled value must say what it is made from: set depends_on".into()));
+        if setup.basis == Basis::Log
+            && node.watches_tables
+            && policy.config.depends_on.is_none()
+            && tags.is_empty()
+        {
+            return Err(Error::Config(
+                "a filled value must say what it is made from: set depends_on, or give tags with the fill"
+                    .into(),
+            ));
+        }
+        if policy.downstream().is_some() && !tags.is_empty() {
+            return Err(Error::Input(
+                "a CDN is purged only for what is in depends_on: list these tags there, or remove downstream"
+                    .into(),
+            ));
         }
         let refuse =
             |cause: &str| Error::Conflict(format!("{cause}: read again, and compute with the new token"));
         let is_ours = |miss: &Missed| miss.key == named.inputs.key && miss.definition == setup.definition;
-        let (stamp, miss) = match token.0 {
+        let (mut stamp, miss) = match token.0 {
             Some(Claim { stamp, miss: Some(miss) }) if is_ours(&miss) => (stamp, miss),
             _ => return Err(refuse("the token did not come from a miss of this key")),
         };
+        if !tags.is_empty() {
+            let mut learned = Vec::new();
+            named.covered &= setup.learn(node, tags, &mut learned)?;
+            setup.extend(node, &mut named.inputs, learned);
+            // With the same schema as at the miss, today's fingerprints are those that the stamp would have had.
+            if let Some(reached) = follower.history.reached().filter(|it| it.schema() == miss.schema) {
+                stamp.relations = reached.stamp(&named.inputs).relations;
+            }
+        }
         let vouched = follower.history.reaches(&stamp.position)
             && follower.log.confirms(&stamp.position).await?
             && follower.history.admit(&stamp, &named.inputs).is_some();

@@ -141,7 +141,20 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// # Ok(()) });
     /// ```
     pub async fn fill(&self, key: &K, value: Option<V>, token: impl Into<Token>) -> Result<()> {
-        let filled = self.inner.fill(key, value.map_or(Content::Absent, Content::Found), token.into()).await;
+        self.fill_with_tags(key, value, token, &[]).await
+    }
+
+    /// Like [`fill`](Self::fill), for a value that also depends on `tags`, which the caller learned while it computed.
+    /// They count from the miss, as [`Load::depends_on`](crate::Load::depends_on) counts from the start of a load.
+    pub async fn fill_with_tags(
+        &self,
+        key: &K,
+        value: Option<V>,
+        token: impl Into<Token>,
+        tags: &[Tag],
+    ) -> Result<()> {
+        let filled =
+            self.inner.fill(key, value.map_or(Content::Absent, Content::Found), token.into(), tags).await;
         filled.map_err(|error| self.inner.setup.load().policy.blame(error))
     }
 

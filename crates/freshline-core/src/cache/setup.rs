@@ -239,8 +239,19 @@ impl Setup {
         let mut bound = Binding { key, dependencies: SmallVec::new(), versioned: false, covered: true };
         for template in self.policy.config.depends_on.iter().flatten() {
             let tag = template.fill(&bound.key)?;
-            let (dependency, covered) =
-                if self.basis == Basis::Log { node.rely_on(&tag, true)? } else { node.depend(&tag)? };
+            let (dependency, covered) = match template.columns() {
+                _ if self.basis != Basis::Log => node.depend(&tag)?,
+                [] => node.rely_on(&tag, true)?,
+                names => {
+                    let (dependency, covered) = node.depend(&tag)?;
+                    let columns = node
+                        .follower
+                        .log
+                        .triggers()
+                        .map_or(Ok(Columns::ALL), |it| it.resolve_columns(&tag, names))?;
+                    (Dependency { columns, ..dependency }, covered)
+                }
+            };
             bound.dependencies.push(dependency);
             bound.covered &= covered;
         }
@@ -257,6 +268,23 @@ impl Setup {
                         .is_none_or(|triggers| triggers.is_versioned_by(first.tag(), column))
             });
         Ok(bound)
+    }
+
+    /// Adds to `learned` the tags that a loader or a client gave with its value, and says whether triggers cover
+    /// them all.
+    pub(super) fn learn(&self, node: &Context, tags: &[Tag], learned: &mut Vec<Dependency>) -> Result<bool> {
+        let mut are_covered = true;
+        for tag in tags {
+            if self.basis != Basis::Log {
+                learned.push(node.depend(tag)?.0);
+                continue;
+            }
+            node.check_announced(tag)?;
+            let (dependency, covered) = node.rely_on(tag, false)?;
+            learned.push(dependency);
+            are_covered &= covered;
+        }
+        Ok(are_covered)
     }
 
     /// Sets which kinds of change touch a dependency. A cache that the log does not prove hears only

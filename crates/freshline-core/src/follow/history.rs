@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::marks::{Mark, Marks, Since};
 use crate::TagId;
 use crate::backend::{Columns, Dependency, Poll, Position, Relations, Stamp};
@@ -56,6 +58,12 @@ impl Reached {
         relations.sort_unstable();
         relations.dedup();
         Stamp { position: self.position.clone(), relations }
+    }
+
+    /// A hash of all the fingerprints.
+    pub(crate) fn schema(&self) -> u64 {
+        let hash = |(table, print): (&TagId, &u64)| xxh3_64_with_seed(&print.to_le_bytes(), table.0);
+        self.fingerprints.iter().map(hash).fold(0, u64::wrapping_add)
     }
 
     /// A stamp that serves for any entry.

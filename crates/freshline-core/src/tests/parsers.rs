@@ -54,8 +54,8 @@ fn stamp() -> impl Strategy<Value = Stamp> {
 }
 
 fn token() -> impl Strategy<Value = Token> {
-    let missed = |[key, definition, at]: [u64; 3]| Missed { key: TagId(key), definition, at };
-    (stamp(), any::<Option<[u64; 3]>>())
+    let missed = |[key, definition, at, schema]: [u64; 4]| Missed { key: TagId(key), definition, at, schema };
+    (stamp(), any::<Option<[u64; 4]>>())
         .prop_map(move |(stamp, miss)| Token(Some(Claim { stamp, miss: miss.map(missed) })))
 }
 

@@ -241,13 +241,15 @@ fn first_lost_feed<'a>(stored: &'a Subscriber, wanted: &Subscriber, catalog: &Ca
 
 /// Adds what a hand-written cache needs to `watches`.
 pub(crate) fn add_computed(cache: &Computed, catalog: &Catalog, watches: &mut Watches) -> Result<()> {
-    for (index, tag) in cache.depends_on.iter().map(|template| template.tag()).enumerate() {
+    for (index, template) in cache.depends_on.iter().enumerate() {
+        let tag = template.tag();
         if tag.is_own() {
             continue;
         }
         let (table, relation) = watchable(catalog, tag.table_name())?;
         let watch = watches.entry(table.to_owned()).or_default();
-        watch.every_column = true;
+        watch.every_column |= template.columns().is_empty();
+        columns_or(catalog, relation, template.columns(), &[])?.iter().for_each(|column| watch.read(column));
         let by = tag.column_and_value().map(|(name, _)| catalog.find_column(relation, name)).transpose()?;
         by.inspect(|column| watch.tag_by(column));
         let Some(version) = cache.version_column.as_ref().filter(|_| index == 0) else { continue };

@@ -216,7 +216,7 @@ fn report_computed(cache: &Computed, schema: &Schema, log: bool) -> Result<(Cach
         watch::add_computed(cache, catalog, &mut watches)?;
     }
     let mut report = CacheReport::default();
-    for template in cache.depends_on.iter().filter(|template| seen.insert(template.tag())) {
+    for template in cache.depends_on.iter().filter(|template| seen.insert(template.to_string())) {
         let tag = template.tag();
         let whole_table = match tag.column_and_value() {
             _ if tag.is_own() || !log => None,
@@ -233,7 +233,7 @@ fn report_computed(cache: &Computed, schema: &Schema, log: bool) -> Result<(Cach
             template: template.clone(),
             together_with: Vec::new(),
             whole_table,
-            columns: None,
+            columns: Some(template.columns().to_vec()).filter(|columns| !columns.is_empty()),
         });
     }
     report.version = cache.version_column.as_ref().map(|column| format!("column {column}, from the loader"));

@@ -109,6 +109,19 @@ impl State {
         Ok(Resolved { tag: self.tag(&named)?, columns, covered })
     }
 
+    /// See [`Triggers::resolve_columns`](freshline_core::backend::Triggers::resolve_columns).
+    pub(crate) fn resolve_columns(&self, tag: &Tag, names: &[String]) -> Result<Columns> {
+        let Named { table, relation, by } = self.look_up(tag)?;
+        let mut needed = Watch::default();
+        let named = watch::columns_or(&self.schema.catalog, relation, names, &[])?;
+        named.into_iter().chain(by.map(|(column, _)| column)).for_each(|column| needed.read(column));
+        match self.schema.never_installed(table, &needed) {
+            Some(gap) => Err(Error::Config(gap)),
+            None if needed.every_column => Ok(Columns::DATA),
+            None => Ok(relation.bits(&needed.columns)),
+        }
+    }
+
     /// See [`Source::spell`](freshline_core::backend::Source::spell).
     pub(crate) fn spell(&self, tag: &Tag) -> Option<Tag> {
         self.tag(&self.look_up(tag).ok()?).ok()

@@ -74,6 +74,10 @@ impl Triggers for Link {
         Ok(Resolved { tag, columns: Columns::DATA, covered: self.is_covered(table) })
     }
 
+    fn resolve_columns(&self, _: &Tag, _: &[String]) -> Result<Columns> {
+        Ok(Columns::ALL)
+    }
+
     fn is_versioned_by(&self, _: &Tag, _: &str) -> bool {
         true
     }

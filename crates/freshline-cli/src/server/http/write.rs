@@ -39,7 +39,15 @@ pub(super) async fn fill(
         Some(flag) if flag.as_bytes().eq_ignore_ascii_case(b"true") && body.is_empty() => None,
         Some(_) => return Err(Fault::input("to store absence, send Freshline-Absent: true and no body")),
     };
-    served.cache.fill(&target.key, value, token).await?;
+    let mut tags: Vec<Tag> = Vec::new();
+    for list in headers.get_all("freshline-depends-on") {
+        // Clients send other characters in a header as Latin-1, which would name another row.
+        let written = list.to_str().map_err(|_| {
+            Fault::input(r"Freshline-Depends-On must be ASCII: write other characters as JSON's \u00e9")
+        })?;
+        tags.extend(parse::<Vec<Tag>>(written.as_bytes(), r#"Freshline-Depends-On: ["users.id=3"]"#)?);
+    }
+    served.cache.fill_with_tags(&target.key, value, token, &tags).await?;
     Ok(reply(StatusCode::NO_CONTENT, JSON, ""))
 }
 

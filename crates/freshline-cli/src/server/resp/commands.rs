@@ -117,16 +117,23 @@ impl Session<'_> {
                 node.invalidate(keys.iter().map(tag).collect::<Result<Vec<Tag>, _>>()?).await?;
                 replies.integer(keys.len());
             }
-            ("FRESHLINE.FILL", [key, token, value]) => {
+            ("FRESHLINE.FILL", [key, token, value, tags @ ..]) => {
                 let (at, key) = locate(catalog, key)?;
                 let value =
                     (!value.eq_ignore_ascii_case(b"ABSENT")).then(|| Json::parse(value)).transpose()?;
-                catalog.caches[at].cache.fill(&key, value, &*String::from_utf8_lossy(token)).await?;
+                let tag = |written| match std::str::from_utf8(written) {
+                    Ok(text) => text.parse(),
+                    Err(_) => Err(freshline::Error::Input("a tag must be UTF-8".into())),
+                };
+                let tags = tags.iter().map(|it| tag(it)).collect::<Result<Vec<Tag>, _>>()?;
+                let token = String::from_utf8_lossy(token);
+                catalog.caches[at].cache.fill_with_tags(&key, value, &*token, &tags).await?;
                 replies.status("OK");
             }
             ("FRESHLINE.FILL", _) => {
                 return Err(
-                    "ERR wrong number of arguments: write FRESHLINE.FILL key token json|ABSENT".into()
+                    "ERR wrong number of arguments: write FRESHLINE.FILL key token json|ABSENT [tag...]"
+                        .into(),
                 );
             }
             ("FRESHLINE.TOKEN", []) => replies.text(node.token().await?.to_string()),

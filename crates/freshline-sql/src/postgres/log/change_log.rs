@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshline_core::backend::{
-    Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record, Registry, Resolved, Triggers,
+    Columns, Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record, Registry, Resolved,
+    Triggers,
 };
 use freshline_core::{Result, Tag};
 use futures_util::FutureExt;
@@ -219,6 +220,10 @@ impl Log for Postgres {
 impl Triggers for Postgres {
     fn resolve(&self, tag: &Tag) -> Result<Resolved> {
         self.tracker.known()?.resolve(tag)
+    }
+
+    fn resolve_columns(&self, tag: &Tag, names: &[String]) -> Result<Columns> {
+        self.tracker.known()?.resolve_columns(tag, names)
     }
 
     fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {

@@ -125,6 +125,10 @@ impl Triggers for Sqlite {
         self.tracker.known()?.resolve(tag)
     }
 
+    fn resolve_columns(&self, tag: &Tag, names: &[String]) -> Result<Columns> {
+        self.tracker.known()?.resolve_columns(tag, names)
+    }
+
     fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
         self.tracker.state().is_some_and(|state| state.is_versioned_by(tag, column))
     }
