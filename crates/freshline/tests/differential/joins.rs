@@ -12,7 +12,7 @@ const VIEWS: [&str; 4] = ["joined", "grouped", "limited", "either"];
 const RANDOM_QUERIES: usize = 60;
 
 /// Shapes that are too rare among the random ones. Each would be stale if one rule were a little too eager.
-const TRAPS: [&str; 30] = [
+const TRAPS: [&str; 39] = [
     "SELECT a.id, b.s FROM a LEFT JOIN b ON b.f = a.id AND b.f = $1",
     "SELECT a.id, b.s FROM a LEFT JOIN b ON b.f = a.id AND a.id = $1",
     "SELECT a.id, b.s FROM a RIGHT JOIN b ON b.f = a.id AND b.id = $1",
@@ -43,6 +43,15 @@ const TRAPS: [&str; 30] = [
     "SELECT c.id FROM a JOIN c ON c.code = a.code WHERE a.id = $1",
     "SELECT id, s FROM b WHERE lower(code) = 'k' || CAST($1 AS INTEGER) AND n > 1",
     "SELECT s FROM pairs WHERE id = $1 AND f IN (SELECT f FROM a WHERE a.id = $1)",
+    "SELECT a.s, count(b.id) AS x FROM a LEFT JOIN b ON b.f = a.id WHERE a.n <> $1 GROUP BY a.id, a.s ORDER BY a.n, a.id LIMIT 2",
+    "SELECT a.s, count(b.id) AS x FROM a LEFT JOIN b ON b.f = a.id WHERE a.n <> $1 GROUP BY a.id ORDER BY count(*), a.id LIMIT 1",
+    "SELECT a.s FROM a LEFT JOIN b ON b.f = a.id WHERE a.n <> $1 GROUP BY a.id HAVING count(*) > 1 ORDER BY a.id LIMIT 1",
+    "SELECT a.s, max(c.s) AS x FROM a LEFT JOIN b ON b.f = a.id LEFT JOIN c ON c.id = b.n WHERE a.n <> $1 GROUP BY a.id ORDER BY a.id LIMIT 2",
+    "SELECT p.s, count(*) AS x FROM pairs p WHERE p.n <> $1 GROUP BY p.id, p.s ORDER BY p.id, count(*) LIMIT 50",
+    "SELECT a.s FROM a LEFT JOIN b ON b.id = a.f WHERE b.n = $1 AND b.id IS NOT NULL",
+    "SELECT a.s FROM a LEFT JOIN b ON b.id = a.f AND b.id = $1 WHERE b.id IS NULL",
+    "SELECT a.s FROM a LEFT JOIN b ON b.id = a.f AND b.id = $1 WHERE b.id IS NOT NULL OR a.n = 1",
+    "SELECT a.s FROM a LEFT JOIN b ON b.id = a.f AND b.id = $1 WHERE a.f IS NOT NULL",
 ];
 
 pub(crate) fn schema(is_postgres: bool) -> String {
@@ -131,7 +140,17 @@ impl Generator<'_> {
         let by_columns = (1..=count).map(|number| number.to_string()).collect::<Vec<_>>().join(", ");
         let is_keyed = aliases.iter().all(|alias| alias.starts_with('t'));
         let order = if is_keyed { format!("{}.n, {by_keys}", aliases[0]) } else { by_columns };
-        match self.random.u8(..8) {
+        match self.random.u8(..10) {
+            8.. => {
+                let (first, counted) = (&aliases[0], self.any(&aliases));
+                let by_count = pick(self.random, &["", "", "count(*), "]);
+                let own = format!("{first}.id, {first}.f, {first}.n, {first}.s");
+                let order = if is_keyed { format!("{first}.n, {first}.id, {first}.f") } else { own.clone() };
+                format!(
+                    "SELECT {first}.s, count({counted}.f) AS x, max({counted}.s) AS y {rows} \
+                     GROUP BY {own} ORDER BY {by_count}{order} LIMIT 2"
+                )
+            }
             0 => format!("SELECT count(*) AS n, max({}.s) AS s {rows}", self.any(&aliases)),
             1 => format!("SELECT DISTINCT {columns} {rows}"),
             2..=4 => format!(

@@ -89,6 +89,30 @@ async fn everyday_queries_survive_unrelated_writes(database: Database) {
             OTHER_ROWS,
             RENAME,
         ),
+        (
+            "SELECT a.title, count(c.id) AS n FROM articles a LEFT JOIN comments c ON c.article_id = a.id GROUP BY a.id, a.title ORDER BY a.id LIMIT 3",
+            "",
+            OTHER_ROWS,
+            RETITLE,
+        ),
+        (
+            "SELECT a.title FROM articles a LEFT JOIN users u ON u.id = a.author_id WHERE u.nick = $1 AND u.id IS NOT NULL",
+            "n2",
+            "INSERT INTO articles VALUES (40, 'd', 3, 1, ''); DELETE FROM articles WHERE id = 40",
+            RETITLE,
+        ),
+        (
+            "SELECT a.title FROM articles a JOIN follows f ON f.followee_id = a.author_id WHERE a.tenant_id = $2 AND f.follower_id = $1",
+            "1 1",
+            "INSERT INTO articles VALUES (40, 'd', 3, 1, ''); DELETE FROM articles WHERE id = 40",
+            RETITLE,
+        ),
+        (
+            "SELECT a.title FROM articles a JOIN follows f ON f.followee_id = a.author_id WHERE a.tenant_id = 1 AND f.follower_id = $1",
+            "1",
+            "INSERT INTO articles VALUES (40, 'd', 3, 1, ''); DELETE FROM articles WHERE id = 40",
+            RETITLE,
+        ),
         ("SELECT * FROM bylines WHERE id = $1", "2", OTHER_ROWS, RENAME),
         (
             "SELECT u.name FROM articles a JOIN comments c ON c.article_id = a.id JOIN users u ON u.id = c.author_id WHERE a.slug = $1",

@@ -9,7 +9,7 @@ use std::ptr;
 use sqlparser::ast::{Array, BinaryOperator, Expr, FunctionArgExpr, InTarget, Query, SetExpr, Value};
 
 use super::ast::{arguments, identifiers, is_constant, keeps_value, operands, parameter, uncast, unwrapped};
-use super::reading::{Clause, Comparand, Equality, Origin, Reading, Slot, compare_alike};
+use super::reading::{Comparand, Equality, Origin, Reading, Restriction, Slot, compare_alike};
 use super::scope::{Items, Reference};
 use crate::catalog::name::Dialect;
 use crate::query::lists::array_elements;
@@ -25,12 +25,6 @@ pub(super) struct Subquery<'a> {
     pub(super) columns: Vec<Origin<'a>>,
     /// It gives no row unless some rows pass its WHERE. An aggregate without GROUP BY always gives one.
     pub(super) needs_rows: bool,
-}
-
-/// A clause that one mention's rows must meet.
-pub(super) struct Restriction<'a> {
-    pub(super) mention: usize,
-    pub(super) clause: Clause<'a>,
 }
 
 /// Reads the conditions of one WHERE or ON.

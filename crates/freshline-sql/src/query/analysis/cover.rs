@@ -10,7 +10,9 @@ use sqlparser::ast::{BinaryOperator, Expr};
 
 use super::ast::{has_parameter, is_constant, is_printable, on_own_table, operands, unwrapped};
 use super::key_source::{self, Constant};
-use super::reading::{Clause, Comparand, Equality, Mention, OutermostColumn, Place, Reading, Slot, Use};
+use super::reading::{
+    Clause, Comparand, Equality, Mention, Outermost, OutermostColumn, Place, Reading, Slot, Use,
+};
 use super::{syntax, unspellable};
 use crate::catalog::name::{Dialect, quote};
 use crate::catalog::relation::Column;
@@ -21,10 +23,13 @@ use crate::query::reads::{Match, Values};
 
 /// Rough numbers of rows. Only their order matters.
 const ROWS_PER_LIST: u64 = 10;
+const ROWS_PER_LINK: u64 = 10;
 const ROWS_PER_REFERENCE: u64 = 20;
 const ROWS_RETURNED: u64 = 20;
 const ROWS_PER_TEXT: u64 = 100;
 const ROWS_PER_FILTER: u64 = 200;
+const ROWS_PER_TENANT: u64 = 5_000;
+const ROWS_PER_LITERAL: u64 = 10_000;
 /// From here on, the rows are too many to be worth fetching keys from.
 const TOO_MANY_ROWS: u64 = 1_000_000;
 
@@ -35,6 +40,9 @@ const KEY_SETS: usize = 48;
 
 const NO_CONDITION: &str = "no condition ties its rows to the key: compare one of its columns with a parameter, or \
     with a column of a table that is tied to it";
+
+const BY_EXPRESSION: &str = "it is looked up by an expression, which no tag can name: a UNIQUE index on that \
+    expression would narrow it to the row that is found";
 
 /// What covers one mention.
 #[derive(Debug, Clone)]
@@ -179,7 +187,11 @@ impl<'r, 'a> Planner<'r, 'a> {
             mention.relation.unique.iter().filter_map(place).max()
         };
         usable.sort_by_key(|it| (it.rows, !it.is_root, std::cmp::Reverse(depth(it))));
-        let best = usable.first().ok_or_else(|| obstacle.unwrap_or_else(|| NO_CONDITION.into()))?;
+        let is_lookup = |filter: &Expr| {
+            matches!(filter, Expr::BinaryOp { op, .. } if is_equality(op)) && has_parameter(filter)
+        };
+        let otherwise = if mention.filters.iter().any(is_lookup) { BY_EXPRESSION } else { NO_CONDITION };
+        let best = usable.first().ok_or_else(|| obstacle.unwrap_or_else(|| otherwise.into()))?;
         if best.only_column().is_none_or(|column| mention.relation.is_unique(&column.name)) {
             return Ok((best.rows, vec![best.clause]));
         }
@@ -198,7 +210,7 @@ impl<'r, 'a> Planner<'r, 'a> {
         }
         // A flag would only make the triggers log more, and many values would multiply the tags.
         let adds_much = |it: &&&Usable<'r, 'a>| {
-            it.values <= ROWS_PER_LIST && it.only_column().is_some_and(|it| it.spelling != Spelling::Boolean)
+            it.values <= ROWS_PER_TEXT && it.only_column().is_some_and(|it| it.spelling != Spelling::Boolean)
         };
         let others = group.iter().skip(1).filter(adds_much).take(GROUP_COLUMNS - 1);
         Ok((best.rows, [best].into_iter().chain(others.copied()).map(|it| it.clause).collect()))
@@ -230,7 +242,8 @@ impl<'r, 'a> Planner<'r, 'a> {
                     let table = self.reading.mentions[slot.mention].table;
                     let why = || {
                         format!(
-                            "it is joined to {table}, whose rows are not tied to the key: narrow that table"
+                            "it is joined to {table}, of which too many rows can matter: compare an id of either \
+                             table with a parameter"
                         )
                     };
                     (Some(rows).filter(|rows| *rows < TOO_MANY_ROWS).ok_or_else(why)?, false)
@@ -239,13 +252,46 @@ impl<'r, 'a> Planner<'r, 'a> {
             if !(is_known || self.learns && has_room) {
                 return Err(None);
             }
-            let per_value = rows_per_value(column, mention);
+            let per_value = self.rows_per_comparand(index, column, comparand);
             let most = if per_value < TOO_MANY_ROWS { TOO_MANY_ROWS - 2 } else { u64::MAX - 1 };
             usable.values += values;
             usable.rows = usable.rows.saturating_add(values * per_value).min(most.max(usable.rows));
             usable.is_root &= is_known;
         }
         Ok(usable)
+    }
+
+    /// About how many rows of a mention have one value of `comparand` in `column`.
+    fn rows_per_comparand(&self, index: usize, column: &Column, comparand: &Comparand<'a>) -> u64 {
+        let mention = &self.reading.mentions[index];
+        let usual = rows_per_value(column, mention);
+        let Comparand::Constant(value) = comparand else { return usual };
+        let is_same_root = |it: &Equality<'a>| {
+            it.column.name == column.name
+                && matches!(&it.comparand, Comparand::Constant(other) if other == value)
+        };
+        let is_rooted = |other: &&Mention<'a>| other.clauses.iter().flatten().any(is_same_root);
+        let is_joined = |name: &String| {
+            let mut equalities = mention.clauses.iter().flatten();
+            equalities.any(|it| it.column.name == *name && matches!(it.comparand, Comparand::Column { .. }))
+        };
+        let is_link = |key: &Vec<String>| matches!(&key[..], [one, other] | [other, one] if *one == column.name && is_joined(other));
+        if usual == 1 {
+            usual
+        } else if !has_parameter(&**value) {
+            // A literal such as a status holds for much of the table. Fetching all those keys for one page of
+            // them would cost far more than the query.
+            let is_page = self.reading.hides_rows && matches!(column.spelling, Spelling::Text(_));
+            usual.max(if is_page { TOO_MANY_ROWS } else { ROWS_PER_LITERAL })
+        } else if self.reading.mentions.iter().filter(is_rooted).any(|other| other.table != mention.table) {
+            // Several tables that are compared with one parameter by one name are divided by it, as by a tenant.
+            usual.max(ROWS_PER_TENANT)
+        } else if usual == ROWS_PER_REFERENCE && mention.relation.unique.iter().any(is_link) {
+            // A table of pairs, such as who follows whom, leads to the other tables rather than filters them.
+            ROWS_PER_LINK
+        } else {
+            usual
+        }
     }
 
     /// Turns a clause into matches, and adds it to the conditions of the cover.
@@ -320,7 +366,10 @@ impl<'r, 'a> Planner<'r, 'a> {
             self.dialect.spell(&source.column.name)
         );
         if let Some(column) = self.returned_column(&self.reading.mentions[index], outermost) {
-            return (self.keys.add(KeySet::Returned(column.sql.clone())), name);
+            return (
+                self.keys.add(KeySet::Returned(column.sql.clone())),
+                format!("{name} in the returned rows"),
+            );
         }
         let (conditions, uses) = self.covers[source.mention]
             .as_ref()
@@ -337,7 +386,9 @@ impl<'r, 'a> Planner<'r, 'a> {
         mention: &Mention<'a>,
         column: Option<&'c OutermostColumn>,
     ) -> Option<&'c OutermostColumn> {
-        let joins = &self.reading.outermost.as_ref().filter(|_| self.sees_returned)?.joins;
+        let Outermost { joins, columns, .. } =
+            self.reading.outermost.as_ref().filter(|_| self.sees_returned)?;
+        let column = column.filter(|column| columns.iter().any(|(it, _)| it == *column));
         // Inside the mention's own join, a row can be dropped before it is returned.
         let is_inside = |column: &OutermostColumn| matches!(mention.place, Place::Join(own) if joins[own].items.contains(&column.item));
         column.filter(|column| !is_inside(column) && self.reading.only_shows(mention.place))

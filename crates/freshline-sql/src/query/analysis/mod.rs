@@ -7,6 +7,7 @@
 mod ast;
 mod conditions;
 mod cover;
+mod grouping;
 mod guard;
 mod key_source;
 mod reader;

@@ -13,13 +13,13 @@ use sqlparser::ast::{
 };
 
 use super::ast::{self, function_name, has, identifiers, operands, parameter, unwrapped};
-use super::conditions::{Conditions, Resolutions, Restriction, Subquery};
+use super::conditions::{Conditions, Resolutions, Subquery};
 use super::reading::{
-    Comparand, Equality, Join, Mention, Origin, Outermost, Output, Place, Reading, Slot, Unreadable, Use,
-    compare_alike,
+    Comparand, Equality, Join, Mention, Origin, Outermost, Output, Place, Reading, Restriction, Slot,
+    Unreadable, Use, compare_alike,
 };
-use super::scope::{self, Columns, Item, Items, NamedColumn, Reference, Scope};
-use super::{guard, syntax};
+use super::scope::{self, Columns, Item, Items, LeftJoin, NamedColumn, Reference, Scope};
+use super::{grouping, guard, syntax};
 use crate::catalog::name::{Dialect, suggest};
 use crate::catalog::relation::{Catalog, Kind};
 use crate::catalog::spelling::{Collation, SQLITE_TIME_FUNCTIONS, Spelling};
@@ -80,7 +80,7 @@ pub(super) fn read<'a>(
 #[derive(Default)]
 struct Rows<'a> {
     columns: Columns<'a>,
-    /// Each row comes from one row of its FROM, so a column that nothing uses does not matter.
+    /// Each row comes from one row of its FROM, or of the tables whose keys it is grouped by.
     is_plain: bool,
     /// It gives at most one row.
     is_single: bool,
@@ -170,7 +170,7 @@ impl<'a> Reader<'_, 'a> {
             rows.is_single |= limit.is_some_and(|limit| limit.to_string() == "1");
         }
         self.nesting.queries -= 1;
-        self.outermost.has_offset |= self.nesting.queries == 0 && offset.is_some();
+        self.outermost.counts_rows |= self.nesting.queries == 0 && offset.is_some();
         self.ctes.truncate(outer_ctes);
         Ok(rows)
     }
@@ -229,8 +229,14 @@ impl<'a> Reader<'_, 'a> {
             self.decide_by(condition)?;
             let range = 0..self.scope().items.len();
             self.restrict(condition, range);
+            self.tighten_left_joins(condition);
         }
-        let grouped_by = self.grouping(select, &columns)?;
+        let keyed = if id == 0 {
+            grouping::keyed_items(select, self.scope(), &self.found.reading, self.dialect)
+        } else {
+            Vec::new()
+        };
+        let grouped_by = self.grouping(select, &columns, &keyed)?;
         self.decide_by(&select.named_window)?;
         let order = query.order_by.as_ref().filter(|_| has_order).map(|order| &order.kind);
         let distinct_on = if let Some(Distinct::On(list)) = &select.distinct { &list[..] } else { &[] };
@@ -251,7 +257,8 @@ impl<'a> Reader<'_, 'a> {
 
         let scope = self.scopes.pop().unwrap_or_default();
         let is_distinct = matches!(select.distinct, Some(Distinct::Distinct | Distinct::On(_)));
-        let is_plain = !(is_distinct || scope.is_aggregated || scope.has_window || scope.has_set_function);
+        let is_merged = is_distinct || (scope.is_aggregated && keyed.is_empty());
+        let is_plain = !(is_merged || scope.has_window || scope.has_set_function);
         let reading = &mut self.found.reading;
         for column in &columns.named {
             let Origin::Output(index) = column.origin else { continue };
@@ -265,7 +272,10 @@ impl<'a> Reader<'_, 'a> {
                 && (!scope.is_aggregated || output.copies.iter().all(is_group));
         }
         if id == 0 {
-            let all = (0..scope.items.len()).flat_map(|item| scope.row(item));
+            let items = (0..scope.items.len()).filter(|item| keyed.is_empty() || keyed.contains(item));
+            let all = items.flat_map(|item| scope.row(item));
+            self.outermost.counts_rows |= !keyed.is_empty()
+                && !grouping::is_picked_by_keyed(select, order, &scope, &keyed, self.dialect);
             self.outermost.columns = all.filter_map(|it| Some((it.as_outermost()?, it.origin))).collect();
         }
         let is_total = scope.is_aggregated
@@ -337,12 +347,26 @@ impl<'a> Reader<'_, 'a> {
     }
 
     /// Reads GROUP BY and HAVING, and gives the plain columns by which every group is grouped.
-    fn grouping(&mut self, select: &Select, columns: &Columns<'a>) -> Result<Vec<Origin<'a>>> {
+    /// `keyed` are the items whose primary keys are among those.
+    fn grouping(
+        &mut self,
+        select: &Select,
+        columns: &Columns<'a>,
+        keyed: &[usize],
+    ) -> Result<Vec<Origin<'a>>> {
         let GroupByExpr::Expressions(list, modifiers) = &select.group_by else { return Err(Unreadable) };
         self.scope_mut().is_aggregated |= !list.is_empty() || select.having.is_some();
         self.found.reading.hides_rows |= select.having.is_some();
         self.decide_by(&select.having)?;
-        list.iter().try_for_each(|it| self.sort_by(it, columns))?;
+        for expr in list {
+            match grouping::column(expr, self.scope(), self.dialect) {
+                // Beside its table's key, a column splits no group.
+                Some(it) if keyed.contains(&it.item) && !grouping::is_in_key(&it, &self.found.reading) => {
+                    self.expressions(expr)?;
+                }
+                _ => self.sort_by(expr, columns)?,
+            }
+        }
         // With grouping sets, a row for all groups together is made from the rows of each.
         let has_sets = list.iter().any(|it| match unwrapped(it) {
             Expr::Function(call) => is_among("rollup cube", &function_name(call)),
@@ -426,6 +450,10 @@ impl<'a> Reader<'_, 'a> {
                     self.scope_mut().is_partial = self.dialect == Dialect::Sqlite;
                     self.decide_by(condition)?;
                     self.scope_mut().is_partial = false;
+                    if keeps_left && !keeps_right && right.len() == 1 {
+                        let if_inner = self.restrictions(condition, left);
+                        self.scope_mut().left_joins.push(LeftJoin { item: middle, if_inner });
+                    }
                     self.restrict(condition, ruled);
                 }
                 JoinConstraint::Using(names) => {
@@ -679,6 +707,32 @@ impl<'a> Reader<'_, 'a> {
             self.apply(restrictions);
             if let Some(mention) = self.only_mention(term, &items) {
                 self.found.reading.mentions[mention].filters.push(ast::on_own_table(term, self.dialect));
+            }
+        }
+    }
+
+    /// What a condition says of some items of the current SELECT.
+    fn restrictions(&self, condition: &Expr, range: Range<usize>) -> Vec<Restriction<'a>> {
+        let items = Items { scope: self.scope().id, range };
+        Conditions::new(&self.found.reading, &self.resolutions, self.dialect, &items).restrictions(condition)
+    }
+
+    /// Treats a LEFT JOIN as an inner one if the WHERE drops each row that found no match. Prisma writes every
+    /// filter on a related row like that.
+    fn tighten_left_joins(&mut self, condition: &Expr) {
+        for LeftJoin { item, if_inner } in std::mem::take(&mut self.scope_mut().left_joins) {
+            let right = Items { scope: self.scope().id, range: item..item + 1 };
+            let is_not_null = |term: &Expr| match term {
+                Expr::IsNotNull(value) => identifiers(value)
+                    .and(self.resolutions.names.get(&ptr::from_ref(unwrapped(value))))
+                    .is_some_and(|column| right.has(column)),
+                _ => false,
+            };
+            let is_compared = |it: &Restriction<'a>| Some(it.mention) == self.scope().items[item].mention;
+            if operands(condition, &BinaryOperator::And).into_iter().any(is_not_null)
+                || self.restrictions(condition, right.range.clone()).iter().any(is_compared)
+            {
+                self.apply(if_inner);
             }
         }
     }

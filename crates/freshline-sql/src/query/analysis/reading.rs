@@ -89,6 +89,13 @@ pub(super) struct Equality<'a> {
 /// Equalities of which a row must meet at least one, or else it cannot affect the answer.
 pub(super) type Clause<'a> = Vec<Equality<'a>>;
 
+/// A clause that one mention's rows must meet.
+#[derive(Debug)]
+pub(super) struct Restriction<'a> {
+    pub(super) mention: usize,
+    pub(super) clause: Clause<'a>,
+}
+
 /// The part of the outermost SELECT in which something stands.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Place {
@@ -129,14 +136,16 @@ pub(super) struct Join {
     pub(super) is_to_one: bool,
 }
 
-/// The outermost SELECT, if its rows are the result's rows one for one.
+/// The outermost SELECT, if each of its rows comes from one row of some of its items.
 #[derive(Debug, Default)]
 pub(super) struct Outermost<'a> {
+    /// The columns of those items, which can be added to the result. Without GROUP BY, that is all items.
     pub(super) columns: Vec<(OutermostColumn, Origin<'a>)>,
     pub(super) joins: Vec<Join>,
     /// Each use of one of its items, with where that is.
     pub(super) references: Vec<(Place, usize)>,
-    pub(super) has_offset: bool,
+    /// The number of rows that a join gives can decide what is returned, as with OFFSET or HAVING.
+    pub(super) counts_rows: bool,
 }
 
 /// What was found in one query.
@@ -233,9 +242,8 @@ impl<'a> Reading<'a> {
         };
         for (index, join) in outermost.joins.iter().enumerate().rev() {
             let mut uses = outermost.references.iter().filter(|(_, item)| join.items.contains(item));
-            // OFFSET counts the rows that it skips, so their number must not depend on the join.
             joins[index] = join.keeps_left_rows
-                && (join.is_to_one || !outermost.has_offset)
+                && (join.is_to_one || !outermost.counts_rows)
                 && uses.all(|(user, _)| *user == Place::Join(index) || judge(*user, &joins));
         }
         judge(place, &joins)

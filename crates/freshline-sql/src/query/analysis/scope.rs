@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use sqlparser::ast::Ident;
 
-use super::reading::{Origin, OutermostColumn, Unreadable};
+use super::reading::{Origin, OutermostColumn, Restriction, Unreadable};
 use crate::catalog::name::{Dialect, quote};
 
 /// The columns that a table, a derived table or a function gives.
@@ -52,6 +52,16 @@ pub(super) struct Scope<'a> {
     /// A window function or a set-returning function is among its columns or its order.
     pub(super) has_window: bool,
     pub(super) has_set_function: bool,
+    /// Its LEFT JOINs of one table, which its WHERE may turn into inner joins.
+    pub(super) left_joins: Vec<LeftJoin<'a>>,
+}
+
+#[derive(Debug)]
+pub(super) struct LeftJoin<'a> {
+    /// The item on its right side.
+    pub(super) item: usize,
+    /// What its ON says of the left side, which holds only if the rows with no match are dropped.
+    pub(super) if_inner: Vec<Restriction<'a>>,
 }
 
 /// What a name means.
