@@ -12,7 +12,7 @@ const VIEWS: [&str; 4] = ["joined", "grouped", "limited", "either"];
 const RANDOM_QUERIES: usize = 60;
 
 /// Shapes that are too rare among the random ones. Each would be stale if one rule were a little too eager.
-const TRAPS: [&str; 39] = [
+const TRAPS: [&str; 42] = [
     "SELECT a.id, b.s FROM a LEFT JOIN b ON b.f = a.id AND b.f = $1",
     "SELECT a.id, b.s FROM a LEFT JOIN b ON b.f = a.id AND a.id = $1",
     "SELECT a.id, b.s FROM a RIGHT JOIN b ON b.f = a.id AND b.id = $1",
@@ -40,6 +40,9 @@ const TRAPS: [&str; 39] = [
     "SELECT s, (SELECT count(*) FROM b JOIN c ON c.id = b.f WHERE b.f = a.id) AS x FROM a WHERE n <> $1 ORDER BY id LIMIT 2",
     "SELECT DISTINCT s FROM a WHERE n > $1 - 2 ORDER BY s LIMIT 1",
     "SELECT s AS n FROM a WHERE f <> $1 ORDER BY n, id LIMIT 1",
+    "SELECT a.id FROM a LEFT JOIN (b JOIN c ON c.id = b.f) ON b.f = a.id WHERE a.id = $1 AND b.id IS NULL",
+    "SELECT id, s FROM b WHERE lower(code) = 'k' || CAST($1 AS INTEGER)",
+    "SELECT a.s FROM c JOIN a ON c.code = a.code WHERE c.id = $1",
     "SELECT c.id FROM a JOIN c ON c.code = a.code WHERE a.id = $1",
     "SELECT id, s FROM b WHERE lower(code) = 'k' || CAST($1 AS INTEGER) AND n > 1",
     "SELECT s FROM pairs WHERE id = $1 AND f IN (SELECT f FROM a WHERE a.id = $1)",

@@ -8,6 +8,7 @@ use crate::databases::installed;
 
 on_both_databases!(
     everyday_queries_survive_unrelated_writes,
+    rows_that_the_answer_does_not_show_still_count,
     past_the_limit_on_keys_a_table_is_whole_and_the_read_succeeds,
     a_key_query_that_fails_leaves_its_table_whole,
     rows_as_arrays_may_have_two_columns_of_one_name,
@@ -223,6 +224,30 @@ async fn enums_and_citext_keep_their_hits() {
             "kim",
             "UPDATE tasks SET title = 'y'",
             "INSERT INTO tasks (mail) VALUES ('KIM')",
+        ),
+    ];
+    assert_precise(&database, &cases).await;
+}
+
+async fn rows_that_the_answer_does_not_show_still_count(database: Database) {
+    database
+        .execute(&format!("{BLOG} CREATE UNIQUE INDEX active_nick ON users (upper(nick)) WHERE seen > 0"))
+        .await;
+    let cases = [
+        // The index does not keep a second row from matching, since the query does not imply its predicate.
+        (
+            "SELECT id FROM users WHERE upper(nick) = upper($1)",
+            "n2",
+            RETITLE,
+            "UPDATE users SET nick = 'N2' WHERE id = 3",
+        ),
+        // The comment fails the WHERE, and yet its author decides whether the article is returned.
+        (
+            "SELECT a.id FROM articles a LEFT JOIN (comments c JOIN users u ON u.id = c.author_id) \
+             ON c.article_id = a.id WHERE a.id = $1 AND c.id IS NULL",
+            "2",
+            "DELETE FROM users WHERE id = 9",
+            "DELETE FROM users WHERE id = 2",
         ),
     ];
     assert_precise(&database, &cases).await;
