@@ -43,6 +43,11 @@ impl Template {
         Self { is_learned: true, ..Tag::row(table, column, source).into() }
     }
 
+    /// Whether the tag's values are only known once a query has run.
+    pub fn is_learned(&self) -> bool {
+        self.is_learned
+    }
+
     /// The template as people read it, with the key's part filled in if it names one.
     pub(crate) fn describe(&self, key: &[Part]) -> Result<String> {
         if self.is_learned { Ok(self.to_string()) } else { self.fill(key).map(|tag| tag.to_string()) }

@@ -107,7 +107,7 @@ impl Contract {
             key,
             ttl: policy.ttl().into(),
             freshness: policy.freshness(),
-            events: report.dependencies.iter().map(event).collect(),
+            events: report.dependencies.iter().filter(|it| !it.template.is_learned()).map(event).collect(),
             hit: hit(policy, report.probed, has_triggers),
             worst_case: subscribers.iter().map(|window| window.within).fold(staleness.total, Ord::max),
             dependencies: report.dependencies,

@@ -114,6 +114,12 @@ async fn everyday_queries_survive_unrelated_writes(database: Database) {
             "INSERT INTO articles VALUES (40, 'd', 3, 1, ''); DELETE FROM articles WHERE id = 40",
             RETITLE,
         ),
+        (
+            "SELECT a.title, count(*) AS n FROM articles a JOIN comments c ON c.article_id = a.id GROUP BY a.id ORDER BY count(*) DESC, a.id LIMIT 3",
+            "",
+            "UPDATE articles SET title = title || 'x' WHERE id > 7",
+            RETITLE,
+        ),
         ("SELECT * FROM bylines WHERE id = $1", "2", OTHER_ROWS, RENAME),
         (
             "SELECT u.name FROM articles a JOIN comments c ON c.article_id = a.id JOIN users u ON u.id = c.author_id WHERE a.slug = $1",

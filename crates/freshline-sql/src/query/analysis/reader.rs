@@ -386,7 +386,7 @@ impl<'a> Reader<'_, 'a> {
 
     /// Reads an item of ORDER BY, GROUP BY or DISTINCT ON, which may give a result column by its number.
     fn sort_by(&mut self, expr: &Expr, columns: &Columns<'a>) -> Result<()> {
-        let is_number = !has(expr, |it| identifiers(it).is_some());
+        let is_number = !has(expr, |it| identifiers(it).is_some() || matches!(it, Expr::Function(_)));
         let number = unwrapped(expr).to_string().parse::<usize>().ok().filter(|_| !columns.is_open);
         for (column, at) in columns.named.iter().zip(1..).filter(|_| is_number) {
             if number.is_none_or(|number| number == at) {
