@@ -1,51 +1,28 @@
-//! What each database implements behind a [`Database`](crate::Database).
+//! The parts that each database supplies to a [`Database`](crate::Database).
 
-use async_trait::async_trait;
-use freshline_core::Result;
+use std::sync::Arc;
+
 use freshline_core::backend::{Invalidation, Log, Outbox, Source};
 
-use crate::catalog::schema::Inspect;
-use crate::catalog::watch::Needs;
-use crate::database::{Installation, Sql};
-use crate::query::statement::Statement;
-use crate::query::tracker::Tracker;
+use crate::install::Installer;
+use crate::query::Tracker;
 
-/// What is particular to one database.
-#[async_trait]
-pub(crate) trait Backend: Inspect + Log + Source + Outbox {
-    fn tracker(&self) -> &Tracker;
-
-    /// The privilege that the connection lacks to run a statement, with the fix. It reads no row.
-    async fn denial(&self, _: &Statement) -> Result<Option<String>> {
-        Ok(None)
-    }
-
-    /// Changes the settings that reading needs, log or no log, and says which.
-    async fn tune(&self) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    /// What is wrong until [`tune`](Self::tune) has run, with the fix.
-    async fn untuned(&self) -> Result<Option<String>> {
-        Ok(None)
-    }
-
-    /// What works now but needs an operator's attention, each with the fix.
-    async fn warnings(&self) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    /// Stores the [reconciled](Needs::reconcile) `needs` for its namespace,
-    /// [merges](crate::catalog::watch::merge) the watches of all namespaces, and makes the triggers match.
-    /// It writes nothing when nothing differs.
-    async fn install(&self, needs: &Needs) -> Result<Installation>;
-
-    /// The same as a script, which changes nothing until it is run.
-    async fn install_sql(&self, needs: &Needs) -> Result<String>;
-
-    /// Removes a namespace's watches and subscribers, and with the last namespace the log.
-    async fn uninstall(&self, namespace: &str) -> Result<Installation>;
-
+/// One implementation for each job. They share the database's connections.
+pub(crate) struct Backend {
+    pub(crate) tracker: Arc<Tracker>,
+    pub(crate) log: Arc<dyn Log>,
+    pub(crate) source: Arc<dyn Source>,
+    pub(crate) outbox: Arc<dyn Outbox>,
+    pub(crate) installer: Box<dyn Installer>,
     /// See [`Database::append_sql`](crate::Database::append_sql).
-    fn append_sql(&self, invalidations: &[Invalidation]) -> Sql;
+    pub(crate) append_sql: fn(&[Invalidation]) -> Sql,
+}
+
+/// A statement whose parameters, `$1` and on, are all text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sql {
+    /// The statement.
+    pub text: String,
+    /// The parameters' values, in order.
+    pub parameters: Vec<String>,
 }

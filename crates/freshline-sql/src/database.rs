@@ -6,19 +6,16 @@ use std::sync::Arc;
 
 use freshline_core::backend::{Invalidation, Log, Outbox, Source};
 use freshline_core::{Error, Result};
-use serde::Serialize;
 
-use crate::backend::Backend;
-use crate::catalog::name::Dialect;
-use crate::catalog::table::{self, Table};
-use crate::catalog::watch::Unused;
-use crate::install::check::{Check, Survey};
-use crate::query::plan::Parsed;
+use crate::backend::{Backend, Sql};
+use crate::catalog::{Dialect, Table, table};
+use crate::install::{Check, Installation, Survey, Unused};
+use crate::query::Parsed;
 use crate::settings::{Settings, Setup, TableWatch};
 
 /// Connects to the database that `settings` names. Nothing needs to be installed yet.
 pub async fn connect(settings: &Settings) -> Result<Database> {
-    let backend: Result<Arc<dyn Backend>> = match crate::source_url::dialect(&settings.url) {
+    let backend: Result<Backend> = match crate::source_url::dialect(&settings.url) {
         #[cfg(feature = "postgres")]
         Some(Dialect::Postgres) => crate::postgres::connect(settings).await,
         #[cfg(not(feature = "postgres"))]
@@ -29,7 +26,7 @@ pub async fn connect(settings: &Settings) -> Result<Database> {
         Some(Dialect::Sqlite) => Err(not_built("sqlite")),
         None => Err(Error::Config("the source's url must start with postgres:// or sqlite:".into())),
     };
-    Ok(Database { backend: backend?, log: settings.log })
+    Ok(Database { backend: backend?.into(), log: settings.log })
 }
 
 #[cfg_attr(all(feature = "postgres", feature = "sqlite"), allow(dead_code))]
@@ -47,7 +44,7 @@ fn not_built(feature: &str) -> Error {
 /// ```
 #[derive(Clone)]
 pub struct Database {
-    backend: Arc<dyn Backend>,
+    backend: Arc<Backend>,
     log: bool,
 }
 
@@ -66,25 +63,25 @@ impl Database {
     /// # Ok(()) }
     /// ```
     pub fn dialect(&self) -> Dialect {
-        self.backend.tracker().dialect
+        self.backend.tracker.dialect()
     }
 
     /// The change log, unless [`Settings::log`] is off. One node follows it.
     #[doc(hidden)]
     pub fn log(&self) -> Option<Arc<dyn Log>> {
-        self.log.then(|| self.backend.clone() as _)
+        self.log.then(|| self.backend.log.clone())
     }
 
     /// What runs the SQL of query caches.
     #[doc(hidden)]
     pub fn source(&self) -> Arc<dyn Source> {
-        self.backend.clone()
+        self.backend.source.clone()
     }
 
     /// The log as the relay reads it, unless [`Settings::log`] is off.
     #[doc(hidden)]
     pub fn outbox(&self) -> Option<Arc<dyn Outbox>> {
-        self.log.then(|| self.backend.clone() as _)
+        self.log.then(|| self.backend.outbox.clone())
     }
 
     /// Creates the log, triggers and subscribers that `setup` needs.
@@ -116,19 +113,19 @@ impl Database {
     /// Removes a namespace's triggers and subscribers. The log goes with the last namespace.
     #[doc(hidden)]
     pub async fn uninstall(&self, namespace: &str) -> Result<Installation> {
-        self.backend.uninstall(namespace).await
+        self.backend.installer.uninstall(namespace).await
     }
 
     /// Checks `setup` against the database, and says what each cache depends on. It changes nothing.
     #[doc(hidden)]
     pub async fn check(&self, setup: &Setup) -> Result<Check> {
-        let mut check = self.survey(setup).await?.check;
-        check.problems.extend(self.untuned(setup).await?);
+        let mut check = self.survey(setup).await?.into_check();
+        check.problems.extend(self.misconfiguration(setup).await?);
         check.warnings.extend(self.warnings().await?);
         for (spec, report) in setup.queries.iter().zip(&mut check.caches) {
             let Ok(parsed) = Parsed::new(self.dialect(), spec) else { continue };
             for statement in parsed.each() {
-                report.problems.extend(self.backend.denial(statement).await?);
+                report.problems.extend(self.backend.installer.missing_privilege(statement).await?);
             }
             report.problems.dedup();
         }
@@ -146,20 +143,20 @@ impl Database {
     /// Whether a node may start with `setup`: the database is set up for reading.
     #[doc(hidden)]
     pub async fn verify(&self, setup: &Setup) -> Result<()> {
-        self.untuned(setup).await?.map_or(Ok(()), |fault| Err(Error::Config(fault)))
+        self.misconfiguration(setup).await?.map_or(Ok(()), |fault| Err(Error::Config(fault)))
     }
 
     /// What works now but needs an operator's attention, such as a log that nothing prunes.
     #[doc(hidden)]
     pub async fn warnings(&self) -> Result<Vec<String>> {
-        self.backend.warnings().await
+        self.backend.installer.warnings().await
     }
 
     /// Says which `[watch]` sections are this node's own. Its loaders rely on no other service's, and their
     /// values are not stored while the triggers log less than these name.
     #[doc(hidden)]
     pub async fn adopt(&self, watches: BTreeMap<String, TableWatch>) {
-        self.backend.tracker().adopt(watches).await;
+        self.backend.tracker.adopt(watches).await;
     }
 
     /// The application's tables that a cache can follow, by name. Partitions are left out.
@@ -171,14 +168,14 @@ impl Database {
     /// # Ok(()) }
     /// ```
     pub async fn tables(&self) -> Result<Vec<Table>> {
-        Ok(table::followable(&self.backend.inspect(&[]).await?.0.catalog))
+        Ok(table::followable(&self.backend.tracker.read_schema().await?.catalog))
     }
 
     /// The statement that appends [resolved](Log::resolve) tags, for the application to run in its own
     /// transaction. Subscribers are told of them.
     #[doc(hidden)]
     pub fn append_sql(&self, invalidations: &[Invalidation]) -> Sql {
-        self.backend.append_sql(invalidations)
+        (self.backend.append_sql)(invalidations)
     }
 
     /// One identifier as it is written in this database's SQL: quoted only where it has to be.
@@ -191,63 +188,36 @@ impl Database {
     /// # Ok(()) }
     /// ```
     pub fn identifier(&self, name: &str) -> String {
-        if crate::query::statement::is_reserved(name) {
-            crate::catalog::name::quote(name)
-        } else {
-            self.dialect().spell(name)
-        }
+        if crate::query::is_reserved(name) { crate::catalog::quote(name) } else { self.dialect().spell(name) }
     }
 
     async fn apply(&self, setup: &Setup, unused: Unused) -> Result<Installation> {
         let needs = self.survey(setup).await?.needs(unused)?;
-        let tuned = self.backend.tune().await?;
-        let mut done = if self.log { self.backend.install(&needs).await? } else { Installation::default() };
-        done.changes.splice(..0, tuned);
+        let configured = self.backend.installer.configure().await?;
+        let mut done =
+            if self.log { self.backend.installer.install(&needs).await? } else { Installation::default() };
+        done.changes.splice(..0, configured);
         Ok(done)
     }
 
     async fn script(&self, setup: &Setup, unused: Unused) -> Result<String> {
         let needs = self.survey(setup).await?.needs(unused)?;
         if self.log {
-            self.backend.install_sql(&needs).await
+            self.backend.installer.install_sql(&needs).await
         } else {
             Ok("-- With log = false there is nothing to install.\n".into())
         }
     }
 
-    async fn untuned(&self, setup: &Setup) -> Result<Option<String>> {
-        if self.log || !setup.queries.is_empty() { self.backend.untuned().await } else { Ok(None) }
+    async fn misconfiguration(&self, setup: &Setup) -> Result<Option<String>> {
+        if self.log || !setup.queries.is_empty() {
+            self.backend.installer.misconfiguration().await
+        } else {
+            Ok(None)
+        }
     }
 
     async fn survey(&self, setup: &Setup) -> Result<Survey> {
-        Survey::new(setup, self.dialect(), self.log, &*self.backend).await
+        Survey::new(setup, &self.backend.tracker).await
     }
-}
-
-/// What an installation or a removal did.
-///
-/// ```
-#[doc = include_str!("example.txt")]
-/// for change in admin.install().await?.changes {
-///     println!("{change}");
-/// }
-/// assert!(admin.install().await?.changes.is_empty());
-/// # Ok(()) }
-/// ```
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-pub struct Installation {
-    /// One line for each change. Empty means that nothing differed.
-    pub changes: Vec<String>,
-    /// One line for each thing that the namespace holds and this configuration does not need. They are kept,
-    /// since another service or an older release may rely on them.
-    pub unused: Vec<String>,
-}
-
-/// A statement whose parameters, `$1` and on, are all text.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sql {
-    /// The statement.
-    pub text: String,
-    /// The parameters' values, in order.
-    pub parameters: Vec<String>,
 }

@@ -6,7 +6,7 @@
 //! shared: what a query depends on, which triggers a configuration needs, and whether they are in place.
 
 // With one database compiled in, the parts of the shared code that serve the other have no caller.
-#![cfg_attr(not(all(feature = "postgres", feature = "sqlite")), allow(dead_code))]
+#![cfg_attr(not(all(feature = "postgres", feature = "sqlite")), allow(dead_code, unused_imports))]
 
 mod backend;
 mod catalog;
@@ -20,18 +20,21 @@ mod source_url;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[cfg(test)]
-mod tests;
+mod testing;
 
 pub use catalog::name::Dialect;
-pub use catalog::table::{Field, ForeignKey, Table};
-pub use database::{Database, Installation};
+pub use catalog::relation::ForeignKey;
+pub use catalog::table::{Field, Table};
+pub use database::Database;
 pub use install::check::DependencyReport;
+pub use install::installer::Installation;
 
 // What the `freshline` crate is wired with.
 #[doc(hidden)]
 pub use crate::{
+    backend::Sql,
     catalog::name::quote,
-    database::{Sql, connect},
+    database::connect,
     install::check::{CacheReport, Check},
     settings::{Computed, Settings, Setup, TableWatch},
     source_url::anchor_url,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use crate::catalog::name::Dialect;
+use crate::catalog::Dialect;
 
 /// The scheme in lower case, without the driver that SQLAlchemy adds after a `+`.
 fn scheme(url: &str) -> Option<String> {

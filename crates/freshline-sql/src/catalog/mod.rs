@@ -2,8 +2,18 @@
 
 pub(crate) mod name;
 pub(crate) mod relation;
-pub(crate) mod schema;
-pub(crate) mod spelling;
-pub(crate) mod subscriber;
+mod schema;
+mod spelling;
+mod subscriber;
 pub(crate) mod table;
 pub(crate) mod watch;
+
+pub(crate) use self::name::{Dialect, literal, quote, suggest};
+pub(crate) use self::relation::{Catalog, Code, Column, ForeignKey, Kind, Relation};
+pub(crate) use self::schema::{Installed, Schema};
+pub(crate) use self::spelling::{
+    Collation, SQLITE_TIME_FUNCTIONS, Spelling, TAG_CHARS, clock_words, is_fraction, names_the_present,
+};
+pub(crate) use self::subscriber::{Feed, Subscriber, not_installed};
+pub(crate) use self::table::{Field, Table};
+pub(crate) use self::watch::{Watch, Watches, is_counter, joint_tag, merge, obstacle};

@@ -122,3 +122,20 @@ pub(crate) fn suggest(typed: &str, known: impl IntoIterator<Item = String>, othe
         _ => format!(": {otherwise}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use Dialect::{Postgres, Sqlite};
+
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_tags_table_name_reads_back(schema in r#"[aB_.é "]{1,6}"#, name in r#"[aB_1.é "]{1,6}"#) {
+            assert_eq!(Postgres.split(&Postgres.tag_name(&schema, &name)).unwrap(), [schema, name.clone()]);
+            assert_eq!(Sqlite.split(&Sqlite.tag_name("main", &name)).unwrap(), [name]);
+        }
+    }
+}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use freshline_core::backend::Columns;
 use freshline_core::{Error, Result};
+use serde::Serialize;
 
 use super::name::{Dialect, suggest};
 use super::spelling::Spelling;
@@ -46,7 +47,7 @@ pub(crate) struct Relation {
     /// The columns of each valid, immediate unique index that has no predicate, no expression and the
     /// columns' own collations, the primary key included.
     pub(crate) unique: Vec<Vec<String>>,
-    pub(crate) foreign_keys: Vec<super::table::ForeignKey>,
+    pub(crate) foreign_keys: Vec<ForeignKey>,
     /// The tag names of direct partitions and inheritance children. A watch covers all descendants.
     pub(crate) children: Vec<String>,
     pub(crate) row_security: bool,
@@ -88,6 +89,18 @@ impl Column {
     /// Whether a trigger can name rows by this column.
     pub(crate) fn can_tag(&self) -> bool {
         !self.is_virtual && self.spelling.can_tag()
+    }
+
+    /// Why no tag can name this column.
+    pub(crate) fn why_untagged(&self) -> String {
+        if self.is_virtual {
+            format!("{} is computed when read: make it a stored column", self.name)
+        } else {
+            format!(
+                "equal values of {} ({}) can be spelled in several ways: give it a unique index, or select by another column",
+                self.name, self.type_name
+            )
+        }
     }
 }
 
@@ -190,4 +203,22 @@ impl Catalog {
         }
         family
     }
+}
+
+/// A reference from one table to another.
+///
+/// ```
+#[doc = include_str!("../example.txt")]
+/// let tables = admin.database()?.tables().await?;
+/// let notes = tables.iter().find(|table| table.name == "notes").unwrap();
+/// assert_eq!(notes.foreign_keys[0].columns, ["account_id"]);
+/// assert_eq!(notes.foreign_keys[0].table, "accounts");
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ForeignKey {
+    /// The referring columns.
+    pub columns: Vec<String>,
+    /// The [name](crate::Table::name) of the table referred to.
+    pub table: String,
 }

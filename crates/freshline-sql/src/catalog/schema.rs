@@ -1,38 +1,12 @@
 //! One look at a database: its catalog, what is installed, and what it makes of some statements.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use freshline_core::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::relation::Catalog;
 use super::watch::Watch;
-use crate::query::description::Descriptions;
-
-/// A database that can be looked at.
-#[async_trait]
-pub(crate) trait Inspect: Send + Sync {
-    /// Reads the catalog and what is installed afresh and in one snapshot, and describes each statement
-    /// without running it. It works where nothing is installed.
-    async fn inspect(&self, statements: &[String]) -> Result<(Schema, Descriptions)>;
-
-    /// Describes each statement, given the result of the last look.
-    async fn describe(&self, statements: &[String], schema: &Arc<Schema>) -> Result<Descriptions>;
-
-    /// A schema that is fresh for the relations with these tag names, and may be as `old` for the others.
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
-    async fn inspect_again(&self, _old: &Schema, _names: &BTreeSet<String>) -> Result<Schema> {
-        Ok(self.inspect(&[]).await?.0)
-    }
-
-    /// How long one refresh may spend on planning. A back end that limits this must finish in the background.
-    fn patience(&self) -> Duration {
-        Duration::MAX
-    }
-}
 
 /// The catalog and the installation.
 #[derive(Debug, Clone, PartialEq)]

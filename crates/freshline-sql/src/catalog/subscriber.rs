@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use freshline_core::backend::{Columns, Subscription};
-use freshline_core::{Error, Result, Tag};
+use freshline_core::{Error, Result, Tag, Template};
 use serde::{Deserialize, Serialize};
 
 use super::relation::{Catalog, Column, Relation};
 use super::schema::Schema;
 use super::watch::{Watches, columns_or, watchable};
-use crate::install::check::CacheReport;
 
 /// What a purging subscriber gets of a tag that has no feed of its own.
 static BARE: Feed = Feed { key: Vec::new(), columns: Vec::new() };
@@ -80,13 +79,13 @@ impl Subscriber {
         Ok(Self { subscription: subscription.clone(), feeds })
     }
 
-    /// Makes a subscriber that purges follow all that `cache` depends on. What is not `watched`, such as a view or the
+    /// Makes a subscriber that purges follow the `templates` of some caches. What is not `watched`, such as a view or the
     /// table of a `"ttl"` cache, gets no feed, since its trigger would seem to be missing. It can still be invalidated.
-    pub(crate) fn cover(&mut self, cache: &CacheReport, watched: &Watches, catalog: &Catalog) {
+    pub(crate) fn cover(&mut self, templates: &[&Template], watched: &Watches, catalog: &Catalog) {
         if !self.subscription.purges() {
             return;
         }
-        for tag in cache.dependencies.iter().map(|dependency| dependency.template.tag()) {
+        for tag in templates.iter().map(|template| template.tag()) {
             let name = tag.table_name();
             let table = catalog.find_written(name).map_or(name, |(table, _)| table);
             if tag.is_own() || watched.contains_key(table) {

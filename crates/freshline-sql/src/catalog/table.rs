@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::relation::{Catalog, Kind};
+use super::relation::{Catalog, ForeignKey, Kind};
 use super::watch;
 
 /// A table. Column names are the catalog's: [`Database::identifier`](crate::Database::identifier) writes one for SQL.
@@ -30,24 +30,6 @@ pub struct Table {
     pub foreign_keys: Vec<ForeignKey>,
     /// Whether the connection's role has its owner's rights, which installing a trigger takes.
     pub is_owned: bool,
-}
-
-/// A reference from one table to another.
-///
-/// ```
-#[doc = include_str!("../example.txt")]
-/// let tables = admin.database()?.tables().await?;
-/// let notes = tables.iter().find(|table| table.name == "notes").unwrap();
-/// assert_eq!(notes.foreign_keys[0].columns, ["account_id"]);
-/// assert_eq!(notes.foreign_keys[0].table, "accounts");
-/// # Ok(()) }
-/// ```
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct ForeignKey {
-    /// The referring columns.
-    pub columns: Vec<String>,
-    /// The [name](Table::name) of the table referred to.
-    pub table: String,
 }
 
 /// A column of a table or a result.

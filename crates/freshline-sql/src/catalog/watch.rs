@@ -1,7 +1,6 @@
 //! What triggers must log: for one service, and merged over all that share the database.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use freshline_core::{Error, Result, Tag};
 use serde::{Deserialize, Serialize};
@@ -9,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::name::{Dialect, quote};
 use super::relation::{Catalog, Column, Kind, Relation};
 use super::spelling::Spelling;
-use super::subscriber::{Feed, Subscriber};
 use crate::settings::{Computed, TableWatch};
 
 /// Watches by tag name.
@@ -95,7 +93,7 @@ impl Watch {
     }
 
     /// What this logs and `other` does not, in words.
-    fn beyond(&self, other: &Self) -> Option<String> {
+    pub(crate) fn beyond(&self, other: &Self) -> Option<String> {
         if self.every_column && !other.every_column {
             return Some("every column".into());
         }
@@ -130,113 +128,6 @@ pub(crate) fn merge<'a>(all: impl IntoIterator<Item = &'a Watches>, catalog: &Ca
 /// Whether a trigger can report this column as a version.
 pub(crate) fn is_counter(column: &Column) -> bool {
     matches!(column.spelling, Spelling::Integer(_)) && !column.is_virtual
-}
-
-/// What one namespace needs installed, checked against the catalog.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Needs {
-    pub(crate) namespace: String,
-    pub(crate) lease: Duration,
-    pub(crate) watches: Watches,
-    pub(crate) subscribers: Vec<Subscriber>,
-    pub(crate) unused: Unused,
-}
-
-/// What an installation does with the things that its namespace holds and its configuration does not name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Unused {
-    /// Keeps and lists them. Another service, or an older release of this one, may rely on them.
-    Keep,
-    /// Removes them.
-    Remove,
-}
-
-/// What earlier installations stored.
-pub(crate) struct Held<'a> {
-    /// The watches of every namespace.
-    pub(crate) namespaces: &'a BTreeMap<String, Watches>,
-    /// The subscribers of the namespace that is being installed.
-    pub(crate) subscribers: &'a [Subscriber],
-    pub(crate) lease: Option<Duration>,
-}
-
-/// The outcome of [`Needs::reconcile`].
-pub(crate) struct Reconciled {
-    /// What to store in place of all that the namespace holds.
-    pub(crate) needs: Needs,
-    /// One line for each thing that is only there because it was stored before.
-    pub(crate) unused: Vec<String>,
-}
-
-impl Needs {
-    /// Adds what the namespace holds already, unless that is to be removed. Two services may share a
-    /// namespace by accident, and then neither may take away what the other relies on.
-    pub(crate) fn reconcile(&self, held: &Held<'_>, catalog: &Catalog) -> Result<Reconciled> {
-        let (mut needs, mut unused) = (self.clone(), Vec::new());
-        if self.unused == Unused::Remove {
-            return Ok(Reconciled { needs, unused });
-        }
-        for (table, stored) in held.namespaces.get(&self.namespace).into_iter().flatten() {
-            match self.watches.get(table) {
-                None => unused.push(format!("the trigger of {table}")),
-                Some(wanted) => {
-                    unused.extend(stored.beyond(wanted).map(|more| format!("logging {more} of {table}")));
-                }
-            }
-            needs.watches.entry(table.clone()).or_default().add(stored);
-        }
-        for stored in held.subscribers {
-            let name = &stored.subscription.name;
-            let Some(wanted) = needs.subscribers.iter_mut().find(|it| it.subscription.name == *name) else {
-                unused.push(format!("the subscriber {name:?}"));
-                needs.subscribers.push(stored.clone());
-                continue;
-            };
-            if wanted.subscription.purges() && stored.subscription.purges() {
-                // A purge too many does no harm, so it goes on following the tables of caches that are gone.
-                for (table, feed) in &stored.feeds {
-                    if !wanted.feeds.contains_key(table) {
-                        unused.push(format!("the subscriber {name:?} following {table}"));
-                        wanted.feeds.insert(table.clone(), feed.clone());
-                        wanted.subscription.tables.push(table.clone());
-                    }
-                }
-            } else if let Some(table) = first_lost_feed(stored, wanted, catalog) {
-                return Err(Error::Config(format!(
-                    "nothing was changed: the namespace {:?} already has a subscriber {name:?}, which gets \
-                     events of {table} that this definition leaves out. If that is another service's, give this \
-                     service its own source.namespace. To replace it, run `freshline install --prune`",
-                    self.namespace
-                )));
-            }
-        }
-        // The database has one lease, and a longer one would let another service's reads be staler.
-        let is_shared = !unused.is_empty() || held.namespaces.keys().any(|name| *name != self.namespace);
-        if let Some(shorter) =
-            held.lease.filter(|stored| is_shared && stored.as_millis() < self.lease.as_millis())
-        {
-            unused.push(format!("the lease of {shorter:?}, which is shorter than {:?}", self.lease));
-            needs.lease = shorter;
-        }
-        Ok(Reconciled { needs, unused })
-    }
-}
-
-/// A table of which `stored` gets events that `wanted` would not. Tables and columns that are gone give none.
-fn first_lost_feed<'a>(stored: &'a Subscriber, wanted: &Subscriber, catalog: &Catalog) -> Option<&'a str> {
-    let is_lost = |table: &str, old: &Feed| {
-        let relation = catalog.relations.get(table);
-        let exists = |column: &String| relation.is_some_and(|it| it.column(column).is_some());
-        let gives_events = Tag::table(table).is_own() || (relation.is_some() && old.key.iter().all(exists));
-        let is_kept = wanted.feeds.get(table).is_some_and(|new| {
-            let mut followed = old.columns.iter().filter(|column| exists(column));
-            let follows_as_much = new.columns.is_empty()
-                || (!old.columns.is_empty() && followed.all(|column| new.columns.contains(column)));
-            new.key == old.key && follows_as_much
-        });
-        gives_events && !is_kept
-    };
-    stored.feeds.iter().find(|(table, feed)| is_lost(table, feed)).map(|(table, _)| table.as_str())
 }
 
 /// Adds what a hand-written cache needs to `watches`.

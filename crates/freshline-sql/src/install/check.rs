@@ -5,12 +5,9 @@ use std::collections::BTreeSet;
 use freshline_core::{Error, Result, Template};
 use serde::Serialize;
 
-use crate::catalog::name::Dialect;
-use crate::catalog::schema::{Inspect, Schema};
-use crate::catalog::subscriber::Subscriber;
-use crate::catalog::watch::{self, Needs, Unused, Watches};
-use crate::query::plan::{Parsed, Plan};
-use crate::query::reads::Read;
+use super::needs::{Needs, Unused};
+use crate::catalog::{Schema, Subscriber, Watches, watch};
+use crate::query::{Plan, Planning, Read, Tracker};
 use crate::settings::{Computed, Setup};
 
 /// What [`Database::check`](crate::Database::check) found.
@@ -75,22 +72,23 @@ pub struct DependencyReport {
 
 /// A setup, planned against the database as it is now.
 pub(crate) struct Survey {
-    pub(crate) check: Check,
+    check: Check,
     needs: Needs,
     /// The problems that installing would not cure.
     mistakes: Vec<String>,
+    has_log: bool,
+}
+
+/// What to say of one cache, and what the triggers must log for it.
+#[derive(Default)]
+struct CacheNeeds {
+    report: CacheReport,
+    watches: Watches,
 }
 
 impl Survey {
-    pub(crate) async fn new(
-        setup: &Setup,
-        dialect: Dialect,
-        log: bool,
-        database: &dyn Inspect,
-    ) -> Result<Self> {
-        let parsed: Vec<_> = setup.queries.iter().map(|spec| Parsed::new(dialect, spec)).collect();
-        let statements: Vec<_> = parsed.iter().flatten().flat_map(Parsed::statements).collect();
-        let (schema, described) = database.inspect(&statements).await?;
+    pub(crate) async fn new(setup: &Setup, tracker: &Tracker) -> Result<Self> {
+        let Planning { schema, queries } = tracker.plan_all(&setup.queries).await?;
         let (namespace, lease) = (setup.namespace.clone(), setup.lease);
         let needs = Needs {
             namespace,
@@ -99,16 +97,20 @@ impl Survey {
             subscribers: Vec::new(),
             unused: Unused::Keep,
         };
-        let mut survey = Self { check: Check::default(), needs, mistakes: Vec::new() };
-        for (spec, parsed) in setup.queries.iter().zip(parsed) {
-            let plan = parsed.and_then(|parsed| Plan::new(&parsed, &schema, &described, log));
-            survey.add_cache(&spec.cache, plan.map(report_query), &schema);
+        let mut survey =
+            Self { check: Check::default(), needs, mistakes: Vec::new(), has_log: tracker.has_log() };
+        for (spec, query) in setup.queries.iter().zip(queries) {
+            survey.add_cache(&spec.cache, query.map(|query| report_query(&query.last_plan())), &schema);
         }
         for cache in &setup.computed {
-            survey.add_cache(&cache.cache, report_computed(cache, &schema, log), &schema);
+            survey.add_cache(&cache.cache, survey.report_computed(cache, &schema), &schema);
         }
-        survey.add_rest(setup, &schema, log);
+        survey.add_rest(setup, &schema);
         Ok(survey)
+    }
+
+    pub(crate) fn into_check(self) -> Check {
+        self.check
     }
 
     /// What to install, unless the setup has a mistake.
@@ -120,10 +122,11 @@ impl Survey {
         }
     }
 
-    fn add_cache(&mut self, cache: &str, planned: Result<(CacheReport, Watches)>, schema: &Schema) {
-        let (mut report, watches) = planned.unwrap_or_else(|error| {
+    fn add_cache(&mut self, cache: &str, planned: Result<CacheNeeds>, schema: &Schema) {
+        let CacheNeeds { mut report, watches } = planned.unwrap_or_else(|error| {
             self.mistakes.push(format!("cache {cache:?}: {error}"));
-            (CacheReport { problems: vec![error.to_string()], ..CacheReport::default() }, Watches::new())
+            let report = CacheReport { problems: vec![error.to_string()], ..CacheReport::default() };
+            CacheNeeds { report, ..CacheNeeds::default() }
         });
         report.cache = cache.to_owned();
         report.problems.extend(self.need(&watches, schema));
@@ -133,20 +136,22 @@ impl Survey {
     }
 
     /// Takes in the `[watch]` sections, the subscribers and the lease.
-    fn add_rest(&mut self, setup: &Setup, schema: &Schema, log: bool) {
+    fn add_rest(&mut self, setup: &Setup, schema: &Schema) {
         let (mut watches, mut mistakes) = watch::sections(&setup.watches, &schema.catalog);
         for subscription in &setup.subscriptions {
             match Subscriber::new(subscription, &schema.catalog, &mut watches) {
                 Ok(mut subscriber) => {
-                    for cache in self.check.caches.iter().filter(|it| setup.downstream.contains(&it.cache)) {
-                        subscriber.cover(cache, &self.needs.watches, &schema.catalog);
-                    }
+                    let downstream =
+                        self.check.caches.iter().filter(|it| setup.downstream.contains(&it.cache));
+                    let templates: Vec<_> =
+                        downstream.flat_map(|it| &it.dependencies).map(|it| &it.template).collect();
+                    subscriber.cover(&templates, &self.needs.watches, &schema.catalog);
                     self.needs.subscribers.push(subscriber);
                 }
                 Err(error) => mistakes.push(format!("subscriber {:?}: {error}", subscription.name)),
             }
         }
-        if log {
+        if self.has_log {
             self.check.problems = self.need(&watches, schema);
             match schema.lease {
                 None => self
@@ -167,6 +172,37 @@ impl Survey {
         self.mistakes.extend(mistakes);
     }
 
+    fn report_computed(&self, cache: &Computed, schema: &Schema) -> Result<CacheNeeds> {
+        let (catalog, mut watches, mut seen) = (&schema.catalog, Watches::new(), BTreeSet::new());
+        if self.has_log {
+            watch::add_computed(cache, catalog, &mut watches)?;
+        }
+        let mut report = CacheReport::default();
+        for template in cache.depends_on.iter().filter(|template| seen.insert(template.to_string())) {
+            let tag = template.tag();
+            let whole_table = match tag.column_and_value() {
+                _ if tag.is_own() || !self.has_log => None,
+                None => Some("depends_on names no column".into()),
+                Some((name, value)) => {
+                    let column = catalog.find_column(catalog.find_written(tag.table_name())?.1, name)?;
+                    if let (None, Err(wanted)) = (template.parameter(), column.spelling.parse(value)) {
+                        return Err(Error::Config(format!("the value in `{template}` must be {wanted}")));
+                    }
+                    (!column.can_tag()).then(|| column.why_untagged())
+                }
+            };
+            report.dependencies.push(DependencyReport {
+                template: template.clone(),
+                together_with: Vec::new(),
+                whole_table,
+                columns: Some(template.columns().to_vec()).filter(|columns| !columns.is_empty()),
+            });
+        }
+        report.version =
+            cache.version_column.as_ref().map(|column| format!("column {column}, from the loader"));
+        Ok(CacheNeeds { report, watches })
+    }
+
     /// Adds watches to the needs, and says which of them are not installed.
     fn need(&mut self, watches: &Watches, schema: &Schema) -> Vec<String> {
         for (table, watch) in watches {
@@ -176,7 +212,7 @@ impl Survey {
     }
 }
 
-fn report_query(plan: Plan) -> (CacheReport, Watches) {
+fn report_query(plan: &Plan) -> CacheNeeds {
     let dependencies = plan.reads.iter().flat_map(Read::lines).map(|mut line| DependencyReport {
         template: line.templates.remove(0),
         together_with: line.templates,
@@ -207,35 +243,5 @@ fn report_query(plan: Plan) -> (CacheReport, Watches) {
         warnings,
         ..CacheReport::default()
     };
-    (report, plan.watches)
-}
-
-fn report_computed(cache: &Computed, schema: &Schema, log: bool) -> Result<(CacheReport, Watches)> {
-    let (catalog, mut watches, mut seen) = (&schema.catalog, Watches::new(), BTreeSet::new());
-    if log {
-        watch::add_computed(cache, catalog, &mut watches)?;
-    }
-    let mut report = CacheReport::default();
-    for template in cache.depends_on.iter().filter(|template| seen.insert(template.to_string())) {
-        let tag = template.tag();
-        let whole_table = match tag.column_and_value() {
-            _ if tag.is_own() || !log => None,
-            None => Some("depends_on names no column".into()),
-            Some((name, value)) => {
-                let column = catalog.find_column(catalog.find_written(tag.table_name())?.1, name)?;
-                if let (None, Err(wanted)) = (template.parameter(), column.spelling.parse(value)) {
-                    return Err(Error::Config(format!("the value in `{template}` must be {wanted}")));
-                }
-                (!column.can_tag()).then(|| crate::query::analysis::unspellable(column))
-            }
-        };
-        report.dependencies.push(DependencyReport {
-            template: template.clone(),
-            together_with: Vec::new(),
-            whole_table,
-            columns: Some(template.columns().to_vec()).filter(|columns| !columns.is_empty()),
-        });
-    }
-    report.version = cache.version_column.as_ref().map(|column| format!("column {column}, from the loader"));
-    Ok((report, watches))
+    CacheNeeds { report, watches: plan.watches.clone() }
 }

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use freshline_core::{Error, Result, limits};
 
 use super::shape::Shape;
-use crate::catalog::spelling::Spelling;
-use crate::catalog::table::Field;
+use crate::catalog::{Field, Spelling};
 
 /// For the text of each statement, its description or the database's complaint.
 ///

@@ -9,7 +9,7 @@ use serde_json::Value;
 use sqlparser::tokenizer::Token;
 
 use super::statement::{offset, tokens};
-use crate::catalog::name::Dialect;
+use crate::catalog::Dialect;
 
 /// The rows that one set of keys may be taken from. With more, the tables behind it stay whole.
 pub(crate) const KEY_ROWS: usize = 2000;

@@ -8,21 +8,19 @@ use freshline_core::{Error, Event, Part, Parts, Result, Rows};
 use serde_json::{Map, Value};
 
 use super::json;
-use crate::backend::Backend;
-use crate::catalog::name::{Dialect, quote};
-use crate::catalog::spelling::Spelling;
-use crate::catalog::subscriber::Subscriber;
-use crate::catalog::watch::Watches;
+use super::tracker::Tracker;
+use crate::catalog::{Dialect, Spelling, Subscriber, Watches, quote};
 
 /// Where no key can be picked at random, the sample comes from this many rows.
 const SHUFFLED_ROWS: usize = 100_000;
 
 /// See [`Outbox::tables`](freshline_core::backend::Outbox::tables).
 pub(crate) async fn tables(
-    backend: Arc<dyn Backend>,
+    tracker: &Tracker,
+    source: &Arc<dyn Source>,
     subscription: &Subscription,
 ) -> Result<Vec<Box<dyn KeyedTable>>> {
-    let schema = backend.inspect(&[]).await?.0;
+    let schema = tracker.read_schema().await?;
     let feeds = Subscriber::new(subscription, &schema.catalog, &mut Watches::new())?.feeds;
     let tables = feeds.into_iter().filter_map(|(name, feed)| {
         let relation = schema.catalog.relations.get(&name)?;
@@ -32,7 +30,7 @@ pub(crate) async fn tables(
         let columns: Vec<_> =
             columns.iter().enumerate().map(|(at, name)| format!("{name} AS c{at}")).collect();
         Some(Box::new(Table {
-            source: backend.clone(),
+            source: source.clone(),
             from: match schema.catalog.dialect {
                 Dialect::Postgres => format!("{}.{}", quote(&relation.schema), quote(&relation.name)),
                 Dialect::Sqlite => quote(&relation.name),

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use crate::catalog::spelling::Spelling;
+use crate::catalog::Spelling;
 
 /// PostgreSQL's text for the array that `part` gives as JSON, with each element in its one spelling.
 ///
@@ -61,10 +61,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::catalog::spelling::Collation;
+    use crate::catalog::Collation;
 
     proptest! {
-        #![proptest_config(crate::tests::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn a_list_of_texts_reads_back(texts in prop::collection::vec(prop::option::of(r#"[a,{}"\\ é]{0,4}|NULL"#), 0..4)) {

@@ -1,16 +1,33 @@
 //! Works out what a cache's SQL depends on, and keeps that plan in step with the schema.
 
 pub(crate) mod analysis;
-pub(crate) mod description;
+mod description;
+mod inspector;
 pub(crate) mod json;
-pub(crate) mod key_query;
-pub(crate) mod keyed_table;
-pub(crate) mod lists;
-pub(crate) mod plan;
-pub(crate) mod planned;
-pub(crate) mod reads;
-pub(crate) mod rows;
-pub(crate) mod shape;
-pub(crate) mod state;
-pub(crate) mod statement;
-pub(crate) mod tracker;
+mod key_query;
+mod keyed_table;
+mod lists;
+mod plan;
+mod planned;
+mod reads;
+mod rows;
+mod shape;
+mod state;
+mod statement;
+mod tracker;
+
+pub(crate) use self::description::{
+    ColumnSet, Description, Descriptions, Parameter, TimesFromText, UniqueIndex, Usage, bad_parameter,
+    changing, not_a_select, refused, unused_parameter,
+};
+pub(crate) use self::inspector::{Inspect, Inspection};
+pub(crate) use self::key_query::{KEY_ROWS, KeyQuery, Keys};
+pub(crate) use self::keyed_table::tables;
+pub(crate) use self::plan::{Parsed, Plan, Probe, probed_version};
+pub(crate) use self::planned::Planned;
+pub(crate) use self::reads::Read;
+pub(crate) use self::rows::{BatchSize, RowWriter, too_large, write_string};
+pub(crate) use self::shape::Shape;
+pub(crate) use self::state::State;
+pub(crate) use self::statement::{Statement, after_keyword, is_among, is_reserved, parameter_index, tokens};
+pub(crate) use self::tracker::{Planning, Tracker};

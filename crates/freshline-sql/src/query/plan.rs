@@ -15,12 +15,9 @@ use super::lists::array_from_json;
 use super::reads::Read;
 use super::shape::Shape;
 use super::statement::Statement;
-use crate::catalog::name::{Dialect, quote, suggest};
-use crate::catalog::relation::{Code, Kind};
-use crate::catalog::schema::Schema;
-use crate::catalog::spelling::names_the_present;
-use crate::catalog::table::Field;
-use crate::catalog::watch::{Watches, is_counter};
+use crate::catalog::{
+    Code, Dialect, Field, Kind, Schema, Watches, is_counter, names_the_present, quote, suggest,
+};
 
 /// A cache's statements, parsed. It outlives changes of the schema.
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use freshline_core::backend::Binding;
 use freshline_core::{Error, Parts, Result, Template};
 
 use super::plan::{Parsed, Plan};
-use crate::catalog::relation::Code;
+use crate::catalog::Code;
 
 /// Whether a query has to be planned again.
 #[derive(Debug, Clone, Copy, PartialEq)]

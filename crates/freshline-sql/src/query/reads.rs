@@ -9,10 +9,7 @@ use serde_json::Value;
 use super::description::ColumnSet;
 use super::key_query::Keys;
 use super::lists::array_elements;
-use crate::catalog::name::Dialect;
-use crate::catalog::relation::Relation;
-use crate::catalog::spelling::Spelling;
-use crate::catalog::watch::{Watch, joint_tag};
+use crate::catalog::{Dialect, Relation, Spelling, Watch, joint_tag};
 
 /// The tags that one read may have in one entry. With more, it depends on the whole table.
 const TAGS: usize = 1000;

@@ -7,9 +7,7 @@ use freshline_core::backend::{Columns, Relations, Resolved};
 use freshline_core::{Error, Result, Tag};
 
 use super::planned::Planned;
-use crate::catalog::relation::{Code, Column, Kind, Relation};
-use crate::catalog::schema::Schema;
-use crate::catalog::watch::{self, Watch, Watches};
+use crate::catalog::{Code, Column, Kind, Relation, Schema, Watch, Watches, watch};
 use crate::settings::TableWatch;
 
 /// The schema, as it bears on one node.

@@ -6,7 +6,7 @@ use freshline_core::{Error, Result, limits};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use super::description::{bad_parameter, unused_parameter};
-use crate::catalog::name::Dialect;
+use crate::catalog::Dialect;
 
 /// The bytes of one query.
 const SQL_BYTES: usize = 256 * 1024;
@@ -89,4 +89,22 @@ pub(crate) fn offset(sql: &str, location: Location) -> usize {
     let start: usize = lines.map(str::len).sum();
     let column = sql[start..].char_indices().nth(location.column.saturating_sub(1) as usize);
     column.map_or(sql.len(), |(at, _)| start + at)
+}
+
+#[cfg(test)]
+mod tests {
+    use Dialect::Sqlite;
+
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn only_the_semicolons_at_the_end_are_removed(text in "[;$1é😀\r\n\t a-]{0,12}") {
+            let query = format!("/* {text} */ SELECT '{text}', $2, $1 /* {text} */");
+            let statement = Statement::new(Sqlite, &format!("{query} ; /* {text} */ ;")).unwrap();
+            assert_eq!((statement.text, statement.parameters), (query, 2));
+        }
+    }
 }

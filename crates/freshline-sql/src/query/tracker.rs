@@ -12,34 +12,69 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
-use freshline_core::backend::QuerySpec;
-use freshline_core::{Error, Result};
+use freshline_core::backend::{Columns, QuerySpec, Resolved, Triggers};
+use freshline_core::{Error, Result, Tag};
 use tokio::sync::Mutex;
 
+use super::inspector::{Inspect, Inspection};
 use super::plan::{Parsed, Plan};
 use super::planned::{Due, Planned};
 use super::state::State;
-use crate::catalog::name::Dialect;
-use crate::catalog::schema::{Inspect, Schema};
-use crate::settings::TableWatch;
+use crate::catalog::{Dialect, Schema};
+use crate::settings::{Settings, TableWatch};
 
 /// The plans of one connected database, and what is installed there.
 pub(crate) struct Tracker {
-    pub(crate) dialect: Dialect,
-    log: bool,
+    dialect: Dialect,
+    has_log: bool,
+    inspector: Arc<dyn Inspect>,
     /// The `[watch]` sections of this node's own configuration.
     sections: parking_lot::Mutex<BTreeMap<String, TableWatch>>,
     state: ArcSwapOption<State>,
     /// Held across each look at the database, so that an older look never replaces a newer one.
     queries: Mutex<Vec<Weak<Planned>>>,
     /// The caches whose [code](Plan::code) has changed. The back end invalidates them before it polls again.
-    pub(crate) redefined: parking_lot::Mutex<Vec<String>>,
+    redefined: parking_lot::Mutex<Vec<String>>,
+}
+
+/// The outcome of [`Tracker::plan_all`].
+pub(crate) struct Planning {
+    pub(crate) schema: Arc<Schema>,
+    /// One for each query, in order.
+    pub(crate) queries: Vec<Result<Planned>>,
 }
 
 impl Tracker {
-    pub(crate) fn new(dialect: Dialect, log: bool) -> Self {
+    pub(crate) fn new(dialect: Dialect, settings: &Settings, inspector: Arc<dyn Inspect>) -> Arc<Self> {
         let (sections, state, queries, redefined) = Default::default();
-        Self { dialect, log, sections, state, queries, redefined }
+        Arc::new(Self { dialect, has_log: settings.log, inspector, sections, state, queries, redefined })
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    /// Whether triggers feed a change log.
+    pub(crate) fn has_log(&self) -> bool {
+        self.has_log
+    }
+
+    /// Reads the whole schema afresh, and leaves the state as it is.
+    pub(crate) async fn read_schema(&self) -> Result<Schema> {
+        Ok(self.inspector.inspect(&[]).await?.schema)
+    }
+
+    /// The caches that must be invalidated, since a function or operator that they use has changed.
+    pub(crate) fn redefined(&self) -> Vec<String> {
+        self.redefined.lock().clone()
+    }
+
+    /// Takes note that the caches from [`redefined`](Self::redefined) were invalidated, unless more have come since.
+    pub(crate) fn forget_redefined(&self, invalidated: &[String]) {
+        let mut waiting = self.redefined.lock();
+        if *waiting == invalidated {
+            waiting.clear();
+        }
     }
 
     /// `None` before the first refresh or query.
@@ -48,7 +83,7 @@ impl Tracker {
     }
 
     /// The state, for a caller that cannot wait for the first.
-    pub(crate) fn known(&self) -> Result<Arc<State>> {
+    fn known(&self) -> Result<Arc<State>> {
         self.state().ok_or_else(|| Error::Unavailable("the database's catalog has not been read yet".into()))
     }
 
@@ -61,27 +96,32 @@ impl Tracker {
         }
     }
 
-    /// Plans each query with one look at the database, and follows what it reads while the result is kept.
-    pub(crate) async fn prepare_all(
-        &self,
-        specs: &[QuerySpec],
-        database: &dyn Inspect,
-    ) -> Result<Vec<Result<Arc<Planned>>>> {
+    /// Plans each query against one fresh reading of the schema, whether or not its triggers are installed.
+    pub(crate) async fn plan_all(&self, specs: &[QuerySpec]) -> Result<Planning> {
         let parsed: Vec<_> = specs.iter().map(|spec| Parsed::new(self.dialect, spec)).collect();
-        let mut queries = self.queries.lock().await;
         let statements: Vec<_> = parsed.iter().flatten().flat_map(Parsed::statements).collect();
-        let (schema, described) = database.inspect(&statements).await?;
+        let Inspection { schema, descriptions } = self.inspector.inspect(&statements).await?;
+        let plan = |parsed| {
+            Plan::new(&parsed, &schema, &descriptions, self.has_log).map(|plan| Planned::new(parsed, plan))
+        };
+        let queries = parsed.into_iter().map(|parsed| parsed.and_then(plan)).collect();
+        Ok(Planning { schema: schema.into(), queries })
+    }
+
+    /// Plans each query, and keeps its plan up to date for as long as the caller holds it.
+    pub(crate) async fn prepare_all(&self, specs: &[QuerySpec]) -> Result<Vec<Result<Arc<Planned>>>> {
+        let mut queries = self.queries.lock().await;
+        let Planning { schema, queries: planned } = self.plan_all(specs).await?;
         let mut live = living(&mut queries);
-        let schema = Arc::new(schema);
-        self.take_in(&schema, &live, database).await?;
-        let plan = |parsed: Parsed| {
-            let plan = Plan::new(&parsed, &schema, &described, self.log)?;
+        self.take_in(&schema, &live).await?;
+        let if_installed = |query: Planned| {
+            let plan = query.last_plan();
             if plan.watches.iter().any(|(table, watch)| schema.never_installed(table, watch).is_some()) {
                 return Err(Error::Config(plan.gaps.join("; ")));
             }
-            Ok(Arc::new(Planned::new(parsed, plan)))
+            Ok(Arc::new(query))
         };
-        let planned: Vec<_> = parsed.into_iter().map(|parsed| parsed.and_then(plan)).collect();
+        let planned: Vec<_> = planned.into_iter().map(|query| query.and_then(if_installed)).collect();
         queries.extend(planned.iter().flatten().map(Arc::downgrade));
         live.extend(planned.iter().flatten().cloned());
         self.publish(schema, &live);
@@ -89,45 +129,40 @@ impl Tracker {
     }
 
     /// Looks at the whole database afresh, rechecks coverage, and gives refused queries another try.
-    pub(crate) async fn refresh(&self, database: &dyn Inspect) -> Result<Arc<State>> {
-        self.refresh_and_replan(database, Planned::is_refused).await
+    pub(crate) async fn refresh(&self) -> Result<Arc<State>> {
+        self.refresh_and_replan(Planned::is_refused).await
     }
 
     /// The same, and also plans again each query that `is_doubted`.
     pub(crate) async fn refresh_and_replan(
         &self,
-        database: &dyn Inspect,
         is_doubted: impl Fn(&Planned) -> bool,
     ) -> Result<Arc<State>> {
         let mut queries = self.queries.lock().await;
-        let (schema, live) = (Arc::new(database.inspect(&[]).await?.0), living(&mut queries));
+        let (schema, live) = (Arc::new(self.read_schema().await?), living(&mut queries));
         live.iter().filter(|query| is_doubted(query)).for_each(|query| query.set_due(Due::Now));
-        self.take_in(&schema, &live, database).await?;
+        self.take_in(&schema, &live).await?;
         Ok(self.publish(schema, &live))
     }
 
     /// Looks afresh at only these relations and their descendants.
     #[cfg(feature = "postgres")]
-    pub(crate) async fn refresh_relations(
-        &self,
-        database: &dyn Inspect,
-        names: &BTreeSet<String>,
-    ) -> Result<Arc<State>> {
+    pub(crate) async fn refresh_relations(&self, names: &BTreeSet<String>) -> Result<Arc<State>> {
         let mut queries = self.queries.lock().await;
         let (old, live) = (self.known()?, living(&mut queries));
-        let schema = Arc::new(database.inspect_again(&old.schema, names).await?);
-        self.take_in(&schema, &live, database).await?;
+        let schema = Arc::new(self.inspector.inspect_again(&old.schema, names).await?);
+        self.take_in(&schema, &live).await?;
         // A query may have been refused only for naming a relation that is newer than the last whole look.
         if live.iter().any(|query| query.is_refused() && query.reads_any(names)) {
             drop(queries);
-            return self.refresh(database).await;
+            return self.refresh().await;
         }
         Ok(self.publish(schema, &live))
     }
 
     /// Goes on with the queries that a refresh had to leave. True means that it ran out of time again.
     #[cfg(feature = "postgres")]
-    pub(crate) async fn catch_up(&self, database: &dyn Inspect) -> Result<bool> {
+    pub(crate) async fn catch_up(&self) -> Result<bool> {
         let mut queries = self.queries.lock().await;
         let live = living(&mut queries);
         let is_due = |due| live.iter().any(|query| query.due() == due);
@@ -137,7 +172,7 @@ impl Tracker {
         if is_due(Due::Now) {
             let schema = self.known()?.schema.clone();
             // Whatever happens, a query that has a new plan must have its relations followed.
-            let replanned = self.replan(&schema, &live, database).await;
+            let replanned = self.replan(&schema, &live).await;
             self.publish(schema, &live);
             replanned?;
         }
@@ -145,7 +180,7 @@ impl Tracker {
     }
 
     /// Plans again the queries that the step from the current state to `new` can affect.
-    async fn take_in(&self, new: &Arc<Schema>, live: &[Arc<Planned>], database: &dyn Inspect) -> Result<()> {
+    async fn take_in(&self, new: &Arc<Schema>, live: &[Arc<Planned>]) -> Result<()> {
         let Some(state) = self.state() else { return Ok(()) };
         let old = &*state.schema;
         let differs = |name: &&String| !old.agrees_on(new, name);
@@ -161,28 +196,23 @@ impl Tracker {
                 query.set_due(Due::Now);
             }
         }
-        self.replan(new, live, database).await
+        self.replan(new, live).await
     }
 
-    async fn replan(
-        &self,
-        schema: &Arc<Schema>,
-        live: &[Arc<Planned>],
-        database: &dyn Inspect,
-    ) -> Result<()> {
+    async fn replan(&self, schema: &Arc<Schema>, live: &[Arc<Planned>]) -> Result<()> {
         let began = Instant::now();
         for query in live.iter().filter(|query| query.due() == Due::Now) {
-            if began.elapsed() > database.patience() {
+            if began.elapsed() > self.inspector.planning_budget() {
                 break;
             }
             let statements: Vec<_> = query.parsed().statements().collect();
-            let described = database.describe(&statements, schema).await?;
+            let described = self.inspector.describe(&statements, schema).await?;
             if described.values().any(|description| matches!(description, Err(Error::Unavailable(_)))) {
                 // Each query that reads all of these tables would wait for the same lock.
                 let is_blocked = |other: &&Arc<Planned>| other.due() == Due::Now && other.reads_all_of(query);
                 live.iter().filter(is_blocked).for_each(|other| other.set_due(Due::Locked));
             } else {
-                query.replace(Plan::new(query.parsed(), schema, &described, self.log));
+                query.replace(Plan::new(query.parsed(), schema, &described, self.has_log));
             }
         }
         Ok(())
@@ -192,6 +222,20 @@ impl Tracker {
         let state = Arc::new(State::new(schema, &self.sections.lock(), live, self.state().as_deref()));
         self.state.store(Some(state.clone()));
         state
+    }
+}
+
+impl Triggers for Tracker {
+    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
+        self.known()?.resolve(tag)
+    }
+
+    fn resolve_columns(&self, tag: &Tag, names: &[String]) -> Result<Columns> {
+        self.known()?.resolve_columns(tag, names)
+    }
+
+    fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
+        self.state().is_some_and(|state| state.is_versioned_by(tag, column))
     }
 }
 

@@ -16,7 +16,7 @@ SELECT json_build_object(
       FROM pg_depend JOIN pg_trigger t ON classid = 'pg_trigger'::regclass AND t.oid = objid
       WHERE refclassid = 'pg_proc'::regclass AND refobjid = p.oid))), '{}')
     FROM pg_proc p WHERE pronamespace = 'freshline'::regnamespace AND prorettype = 'trigger'::regtype
-      AND ($1 IS NULL OR proname = ANY ($3))),
+      AND ($1 IS NULL OR proname = ANY ($3::name[]))),
   'fingerprints', (
     SELECT coalesce(json_object_agg(root, fingerprint), '{}')
     FROM freshline.fingerprints(coalesce($1, ARRAY(

@@ -1,19 +1,16 @@
 //! Turns what `catalog.sql` and `installed.sql` give into the shared [`Schema`].
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::types::Types;
-use crate::catalog::name::Dialect;
-use crate::catalog::relation::{Catalog, Column, Kind, Relation};
-use crate::catalog::schema::{Installed, Schema};
-use crate::catalog::spelling::Spelling;
-use crate::catalog::subscriber::Subscriber;
-use crate::catalog::table::ForeignKey;
-use crate::catalog::watch::{Watch, Watches, merge};
-use crate::postgres::storage::trigger::{self, Trigger};
+use crate::catalog::{
+    Catalog, Column, Dialect, ForeignKey, Installed, Kind, Relation, Schema, Spelling, Subscriber, Watch,
+    Watches, merge,
+};
+use crate::postgres::connection::seconds;
+use crate::postgres::storage::{Trigger, trigger};
 
 /// The system catalog, as read.
 #[derive(Deserialize)]
@@ -143,7 +140,7 @@ impl Look {
     fn fault(&self, table: &str, watch: &Watch) -> Option<String> {
         let catalog = &self.schema.catalog;
         let Some(relation) = catalog.relations.get(table) else { return Some("the table is gone".into()) };
-        if let Some(obstacle) = crate::catalog::watch::obstacle(catalog, relation) {
+        if let Some(obstacle) = crate::catalog::obstacle(catalog, relation) {
             return Some(obstacle);
         }
         let name = trigger::name(table);
@@ -238,9 +235,4 @@ impl SystemRelation {
             warnings: Vec::new(),
         }
     }
-}
-
-/// A duration that the database gave in seconds, to its own precision.
-pub(crate) fn seconds(seconds: f64) -> Duration {
-    Duration::from_micros((seconds * 1e6).round() as u64)
 }

@@ -1,6 +1,11 @@
 //! Reads the catalog and what is installed, and asks the server what a statement reads.
 
-pub(crate) mod describe;
-pub(crate) mod inspector;
-pub(crate) mod inventory;
-pub(crate) mod types;
+mod describe;
+mod inspector;
+mod inventory;
+mod qualified_name;
+mod types;
+
+pub(crate) use self::inspector::{PostgresInspector, read_inventory};
+pub(crate) use self::inventory::Look;
+pub(crate) use self::qualified_name::QualifiedName;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
-use crate::catalog::spelling::{Collation, Spelling};
+use crate::catalog::{Collation, Spelling};
 
 /// Every type but the row types, by OID.
 #[derive(Clone, Default, Deserialize)]

@@ -80,3 +80,7 @@ pub(crate) fn complaint(error: &tokio_postgres::Error) -> String {
         None => describe(error),
     }
 }
+
+pub(crate) fn unsteady() -> Error {
+    Error::Unavailable("the database is being restored, restarted or migrated".into())
+}

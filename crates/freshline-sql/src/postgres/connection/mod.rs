@@ -1,9 +1,20 @@
 //! Connections to PostgreSQL, direct or through a pooler, and the settings under which they run.
 
-pub(crate) mod address;
-pub(crate) mod direct;
+mod address;
+mod argument;
+mod direct;
 pub(crate) mod errors;
-pub(crate) mod pool;
-pub(crate) mod server;
-pub(crate) mod session;
-pub(crate) mod socket;
+mod pool;
+mod pools;
+mod server;
+mod session;
+mod socket;
+mod text;
+
+pub(crate) use self::address::Address;
+pub(crate) use self::argument::Argument;
+pub(crate) use self::errors::unsteady;
+pub(crate) use self::pool::{Borrowed, Pool, Transaction};
+pub(crate) use self::pools::Pools;
+pub(crate) use self::socket::{Connection, Request, SetWire, SetWires, pipeline, read_json};
+pub(crate) use self::text::{dollar_quoted, fill, seconds, storable, string};

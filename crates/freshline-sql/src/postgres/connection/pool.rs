@@ -10,10 +10,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_postgres::Row;
 
-use super::address::Address;
+use super::argument::Argument;
 use super::errors;
 use super::server::{Pinned, Purpose, Server};
-use super::socket::{Argument, Connection, Request, pipeline, read_json};
+use super::socket::{Connection, Request, pipeline, read_json};
 
 /// How long the server may take to notice that a socket has closed, by `client_connection_check_interval`.
 const WIND_DOWN: Duration = Duration::from_millis(300);
@@ -41,10 +41,6 @@ impl Pool {
         Arc::new(Self { server: server.clone(), purpose, permits })
     }
 
-    pub(crate) fn address(&self) -> &Address {
-        &self.server.address
-    }
-
     /// Borrows a connection, which is used again only after [`Borrowed::end`] with a success.
     pub(crate) async fn take(self: &Arc<Self>) -> Result<Borrowed> {
         let closed = |_| Error::Unavailable("the connections to PostgreSQL are closed".into());
@@ -58,6 +54,11 @@ impl Pool {
         let connection = self.take().await?;
         let rows = connection.transact(sql, arguments).await;
         connection.end(rows)
+    }
+
+    /// The same for a statement whose rows do not matter.
+    pub(crate) async fn execute(self: &Arc<Self>, sql: &str, arguments: &[Argument<'_>]) -> Result<()> {
+        self.query(sql, arguments).await.map(drop)
     }
 
     /// Runs a statement that gives one JSON value, and reads that.
@@ -93,17 +94,17 @@ impl Borrowed {
             // A query may read any setting that another client has left, and the ROLLBACK restores them all.
             Transaction::Load => "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; RESET ALL;",
         });
-        if !self.direct {
+        if !self.is_direct() {
             let vetting = if transaction == Transaction::Load { server.vetting() } else { "" };
             sql.extend([
                 "SET LOCAL SESSION AUTHORIZATION DEFAULT;",
                 vetting,
-                server.session.pin_transaction(),
+                server.session().pin_transaction(),
             ]);
         }
         Box::pin(async move {
             let start_time = self.last_value(&sql).await?;
-            if !self.direct {
+            if !self.is_direct() {
                 // A pooler keeps its clients connected while the server is replaced.
                 server.note_start_time(&start_time);
             }
@@ -113,18 +114,29 @@ impl Borrowed {
 
     /// Statements that have no parameters, for a pipeline.
     pub(crate) fn command(&self, sql: &'static str) -> Request<'_> {
-        self.client.batch_execute(sql).map_ok(|()| Vec::new()).boxed()
+        self.client().batch_execute(sql).map_ok(|()| Vec::new()).boxed()
     }
 
     /// Runs one statement on Freshline's own tables as its own transaction, in one round trip.
     pub(crate) async fn transact(&self, sql: &str, arguments: &[Argument<'_>]) -> Result<Vec<Row>> {
-        if self.direct {
+        if self.is_direct() {
             return self.query(sql, arguments).await.map_err(errors::own);
         }
         let statement = self.query(sql, arguments).boxed();
         let requests = vec![self.beginning(Transaction::Write), statement, self.command("COMMIT")];
         let answers: Result<Vec<_>, _> = pipeline(requests).await.into_iter().collect();
         Ok(answers.map_err(errors::own)?.swap_remove(1))
+    }
+
+    /// Runs `work` in a transaction, and commits that.
+    pub(crate) async fn within<T>(
+        &self,
+        transaction: Transaction,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.begin(transaction).await?;
+        let value = work.await?;
+        self.run("COMMIT").await.map(|()| value)
     }
 
     /// Nothing is running, but the session must not be used again. That ends its transaction.
@@ -166,9 +178,9 @@ impl Drop for Borrowed {
             server.close_idle(Purpose::Chores);
         }
         // PgBouncer 1.18 can crash on the driver's cancel request, so there the closed socket must do.
-        let cancel = connection.direct.then(|| connection.client.cancel_token());
+        let cancel = connection.is_direct().then(|| connection.client().cancel_token());
         // An abandoned load counts against `max_loads` until it has ended on the server.
-        let (tls, permit) = (server.address.tls.clone(), (*purpose == Purpose::Loads).then_some(permit));
+        let (tls, permit) = (server.address().tls.clone(), (*purpose == Purpose::Loads).then_some(permit));
         runtime.spawn(async move {
             let ended = Instant::now() + WIND_DOWN;
             if let Some(cancel) = cancel {

@@ -46,8 +46,8 @@ struct Idle {
 }
 
 pub(crate) struct Server {
-    pub(crate) address: Address,
-    pub(crate) session: Arc<Session>,
+    address: Address,
+    session: Arc<Session>,
     /// The longest idle comes first.
     idle: Mutex<Vec<Idle>>,
     open: Arc<()>,
@@ -73,6 +73,14 @@ impl Server {
         let server = Arc::new(Self { address, session, idle, open, full, queue, returned });
         tokio::spawn(Self::keep_closing_idle(Arc::downgrade(&server)));
         server
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub(crate) fn session(&self) -> &Arc<Session> {
+        &self.session
     }
 
     pub(crate) async fn take(&self, purpose: Purpose) -> Result<Pinned> {
@@ -108,7 +116,7 @@ impl Server {
 
     fn take_idle(&self, suits: impl Fn(Purpose) -> bool) -> Option<Pinned> {
         let mut idle = self.idle.lock();
-        idle.retain(|idle| !idle.pinned.connection.client.is_closed());
+        idle.retain(|idle| !idle.pinned.connection.client().is_closed());
         let newest = idle.iter().rposition(|idle| suits(idle.pinned.purpose))?;
         Some(idle.remove(newest).pinned)
     }
@@ -127,7 +135,7 @@ impl Server {
     /// A connection that is not direct is left as it is, and each of its transactions is pinned instead.
     async fn pin(&self, connection: Connection, purpose: Purpose) -> Result<Pinned> {
         let _open = self.open.clone();
-        let start_time = if connection.direct {
+        let start_time = if connection.is_direct() {
             let is_load = purpose == Purpose::Loads;
             let sql = format!(
                 "SET default_transaction_isolation = 'read committed';\n\

@@ -13,8 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::address::Address;
 use super::errors;
 use super::socket::Connection;
-use crate::catalog::name::quote;
-use crate::postgres::string;
+use super::text::string;
+use crate::catalog::quote;
 
 const OLDEST_SERVER: u32 = 15;
 const LONGEST_LOCK_WAIT_MILLIS: u64 = 500;

@@ -6,7 +6,7 @@ use std::future::poll_fn;
 use freshline_core::{Error, Result};
 use futures_util::future::{BoxFuture, maybe_done};
 use futures_util::poll;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -16,14 +16,11 @@ use tokio_postgres::{AsyncMessage, Client, Row, SimpleQueryMessage, Statement};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::address::Address;
+use super::argument::Argument;
 use super::direct::is_direct;
 use super::errors;
-use crate::postgres::log::tripwire::SetWires;
 
 const KEPT_STATEMENTS: usize = 512;
-
-/// A parameter and its type.
-pub(crate) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
 
 /// A statement that is sent when it is first polled.
 pub(crate) type Request<'a, T = Vec<Row>> = BoxFuture<'a, Result<T, tokio_postgres::Error>>;
@@ -42,13 +39,23 @@ impl Refusal {
     }
 }
 
-/// Dropping it closes the socket.
+/// A tripwire that is prepared in one session. `log/tripwire.rs` says what those are for.
+#[derive(Clone)]
+pub(crate) struct SetWire {
+    pub(crate) statement: Statement,
+    /// What it gave when it was set.
+    pub(crate) plan: i64,
+}
+
+/// One session's tripwires, by their ids.
+pub(crate) type SetWires = HashMap<u64, SetWire>;
+
+/// An open connection. Dropping it closes the socket.
 pub(crate) struct Connection {
-    pub(crate) client: Client,
-    /// It is proved to have a session to itself. If not, the next transaction may run in another session,
-    /// and nothing may outlast a transaction.
-    pub(crate) direct: bool,
-    pub(crate) wires: Mutex<SetWires>,
+    client: Client,
+
+    direct: bool,
+    wires: Mutex<SetWires>,
     statements: Mutex<HashMap<Box<str>, Statement, foldhash::fast::RandomState>>,
     /// The task that drives the socket holds the receiver.
     alive: mpsc::Sender<()>,
@@ -95,11 +102,25 @@ impl Connection {
         }
     }
 
+    pub(crate) fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Whether it is proved to have a session to itself. If not, the next transaction may run in another session,
+    /// and nothing may outlast a transaction.
+    pub(crate) fn is_direct(&self) -> bool {
+        self.direct
+    }
+
+    pub(crate) fn wires(&self) -> MutexGuard<'_, SetWires> {
+        self.wires.lock()
+    }
+
     /// Prepares `sql` once for each direct connection. Behind a pooler there is nothing to prepare.
     pub(crate) async fn statement(
         &self,
         sql: &str,
-        types: impl Iterator<Item = Type>,
+        arguments: &[Argument<'_>],
     ) -> Result<Option<Statement>, tokio_postgres::Error> {
         if !self.direct {
             return Ok(None);
@@ -107,7 +128,8 @@ impl Connection {
         if let Some(known) = self.statements.lock().get(sql) {
             return Ok(Some(known.clone()));
         }
-        let statement = self.client.prepare_typed(sql, &types.collect::<Vec<_>>()).await?;
+        let types: Vec<_> = arguments.iter().map(|argument| argument.sql_type()).collect();
+        let statement = self.client.prepare_typed(sql, &types).await?;
         let mut statements = self.statements.lock();
         if statements.len() >= KEPT_STATEMENTS {
             statements.clear();
@@ -146,7 +168,7 @@ impl Connection {
         sql: &str,
         arguments: &[Argument<'_>],
     ) -> Result<T> {
-        read_json(&self.client.query_typed(sql, arguments).await.map_err(errors::own)?)
+        read_json(&self.client.query_typed(sql, &with_types(arguments)).await.map_err(errors::own)?)
     }
 
     pub(crate) async fn query(
@@ -154,15 +176,18 @@ impl Connection {
         sql: &str,
         arguments: &[Argument<'_>],
     ) -> Result<Vec<Row>, tokio_postgres::Error> {
-        let types: Vec<Type> = arguments.iter().map(|(_, kind)| kind.clone()).collect();
-        match self.statement(sql, types.into_iter()).await? {
+        match self.statement(sql, arguments).await? {
             Some(statement) => {
-                let values: Vec<_> = arguments.iter().map(|(value, _)| *value).collect();
+                let values: Vec<_> = arguments.iter().map(|argument| *argument as _).collect();
                 self.client.query(&statement, &values).await
             }
-            None => self.client.query_typed(sql, arguments).await,
+            None => self.client.query_typed(sql, &with_types(arguments)).await,
         }
     }
+}
+
+fn with_types<'a>(arguments: &[Argument<'a>]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+    arguments.iter().map(|argument| (*argument as _, argument.sql_type())).collect()
 }
 
 /// Sends every request before it waits for any. The driver sends one when it is first polled, and the

@@ -3,44 +3,71 @@
 //! A migration is a list of steps, each of which leaves the database sound. `install` commits them one by one, so
 //! it never holds up the writers of two tables at once. A script may run in a transaction, so it tries them together.
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
 use freshline_core::{Error, Result};
 use tokio_postgres::error::SqlState;
 
 use super::migration::{Step, Target, statement};
 use super::plan::{Found, Plan};
-use crate::catalog::watch::Needs;
-use crate::database::Installation;
-use crate::postgres::catalog::inspector;
-use crate::postgres::connection::errors;
-use crate::postgres::connection::pool::Transaction;
-use crate::postgres::storage::manifest::Standing;
-use crate::postgres::{Postgres, unsteady};
+use super::warnings::warnings;
+use crate::install::{Installation, Installer, Needs};
+use crate::postgres::catalog::read_inventory;
+use crate::postgres::connection::{Pool, Pools, Transaction, errors, unsteady};
+use crate::postgres::query::missing_privilege;
+use crate::postgres::storage::Standing;
+use crate::query::Statement;
+use crate::settings::Settings;
 
 /// How often to plan again because another installation came in between.
 const ATTEMPTS: usize = 1000;
 
-pub(crate) async fn install(postgres: &Postgres, needs: &Needs) -> Result<Installation> {
-    migrate(postgres, |found, target| found.install(needs, target)).await
+pub(crate) struct PostgresInstaller {
+    pools: Arc<Pools>,
+    settings: Settings,
 }
 
-pub(crate) async fn uninstall(postgres: &Postgres, namespace: &str) -> Result<Installation> {
-    migrate(postgres, |found, _| Ok(found.uninstall(namespace))).await
+impl PostgresInstaller {
+    pub(crate) fn new(pools: Arc<Pools>, settings: &Settings) -> Self {
+        Self { pools, settings: settings.clone() }
+    }
 }
 
-pub(crate) async fn script(postgres: &Postgres, needs: &Needs) -> Result<String> {
-    let plan = find(postgres).await?.install(needs, Target::Any)?;
-    let heading = "-- Freshline's change log and triggers. Run this as the owner of the tables.";
-    Ok(format!("{heading}\n{}\n", statement(&plan.steps, Target::Any)))
+#[async_trait]
+impl Installer for PostgresInstaller {
+    async fn install(&self, needs: &Needs) -> Result<Installation> {
+        migrate(&self.pools.chores, |found, target| found.install(needs, target)).await
+    }
+
+    async fn install_sql(&self, needs: &Needs) -> Result<String> {
+        let plan = find(&self.pools.chores).await?.install(needs, Target::Any)?;
+        let heading = "-- Freshline's change log and triggers. Run this as the owner of the tables.";
+        Ok(format!("{heading}\n{}\n", statement(&plan.steps, Target::Any)))
+    }
+
+    async fn uninstall(&self, namespace: &str) -> Result<Installation> {
+        migrate(&self.pools.chores, |found, _| Ok(found.uninstall(namespace))).await
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        warnings(&self.pools.chores, &self.settings).await
+    }
+
+    async fn missing_privilege(&self, statement: &Statement) -> Result<Option<String>> {
+        missing_privilege(&self.pools.loads, statement).await
+    }
 }
 
-async fn migrate(postgres: &Postgres, plan: impl Fn(&Found, Target) -> Result<Plan>) -> Result<Installation> {
+/// Takes the steps of `plan` one by one, and plans again whenever another installation has come in between.
+async fn migrate(pool: &Arc<Pool>, plan: impl Fn(&Found, Target) -> Result<Plan>) -> Result<Installation> {
     let mut changes = Vec::new();
     'planning: for _ in 0..ATTEMPTS {
-        let found = find(postgres).await?;
+        let found = find(pool).await?;
         let mut target = Target::Seen { manifest_hash: found.standing.manifest_hash };
         let Plan { steps, unused } = plan(&found, target)?;
         for step in steps {
-            match take(postgres, &step, target, changes.len()).await? {
+            match take(pool, &step, target, changes.len()).await? {
                 Taken::Done(next) => target = next,
                 Taken::Overtaken => continue 'planning,
             }
@@ -55,16 +82,14 @@ async fn migrate(postgres: &Postgres, plan: impl Fn(&Found, Target) -> Result<Pl
     Err(unsteady())
 }
 
-async fn find(postgres: &Postgres) -> Result<Found> {
-    let connection = postgres.chores.take().await?;
-    let found = async {
-        connection.begin(Transaction::Snapshot).await?;
+async fn find(pool: &Arc<Pool>) -> Result<Found> {
+    let connection = pool.take().await?;
+    let reading = async {
         let standing = Standing::read(&connection).await?;
         let manifest = standing.manifest(&connection).await?;
-        let look = inspector::look(&connection, true).await?;
-        connection.run("COMMIT").await.map(|()| Found { standing, manifest, look })
+        Ok(Found { standing, manifest, look: read_inventory(&connection).await? })
     };
-    let found = found.await;
+    let found = connection.within(Transaction::Snapshot, reading).await;
     connection.end(found)
 }
 
@@ -76,13 +101,13 @@ enum Taken {
 }
 
 /// Takes one step in a transaction of its own, after `done` others.
-async fn take(postgres: &Postgres, step: &Step, target: Target, done: usize) -> Result<Taken> {
-    let connection = postgres.chores.take().await?;
+async fn take(pool: &Arc<Pool>, step: &Step, target: Target, done: usize) -> Result<Taken> {
+    let connection = pool.take().await?;
     let taken = async {
         connection.begin(Transaction::Write).await?;
         // The statement keeps its own deadline.
         connection.run("SET LOCAL statement_timeout = 0").await?;
-        match connection.client.batch_execute(&statement(std::slice::from_ref(step), target)).await {
+        match connection.client().batch_execute(&statement(std::slice::from_ref(step), target)).await {
             Ok(()) => {
                 let manifest_hash = Standing::read(&connection).await?.manifest_hash;
                 connection.run("COMMIT").await.map(|()| Taken::Done(Target::Seen { manifest_hash }))

@@ -1,9 +1,7 @@
 //! The steps of a migration, and the SQL that runs them without harming the application's transactions.
 
-use crate::postgres::storage::layout::jsonb;
-use crate::postgres::storage::manifest::Edit;
-use crate::postgres::storage::trigger::dollar_quoted;
-use crate::postgres::string;
+use crate::postgres::connection::{dollar_quoted, fill, string};
+use crate::postgres::storage::{Edit, jsonb};
 
 /// One change. The database is in a sound state before it and after it.
 #[derive(Default)]
@@ -58,10 +56,4 @@ pub(super) fn statement(steps: &[Step], target: Target) -> String {
         (_, Target::Any) => "false".into(),
     });
     format!("DO {};", dollar_quoted(&block, "freshline"))
-}
-
-/// Fills each `@hole@` of a template in one pass, so that what is filled in stays as it is.
-pub(crate) fn fill(template: &str, value: impl Fn(&str) -> String) -> String {
-    let pieces = template.split('@').enumerate();
-    pieces.map(|(index, piece)| if index % 2 == 0 { piece.to_owned() } else { value(piece) }).collect()
 }

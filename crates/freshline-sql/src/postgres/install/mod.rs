@@ -1,6 +1,8 @@
 //! Installs, upgrades and removes what Freshline keeps in the database.
 
-pub(crate) mod installer;
-pub(crate) mod migration;
-pub(crate) mod plan;
-pub(crate) mod warnings;
+mod installer;
+mod migration;
+mod plan;
+mod warnings;
+
+pub(crate) use self::installer::PostgresInstaller;

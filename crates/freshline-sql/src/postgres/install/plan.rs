@@ -6,13 +6,11 @@ use freshline_core::{Error, Result};
 use serde_json::json;
 
 use super::migration::{Step, Target};
-use crate::catalog::subscriber::Subscriber;
-use crate::catalog::watch::{Held, Needs, Reconciled, Unused, Watch, Watches, merge};
-use crate::postgres::catalog::inventory::Look;
-use crate::postgres::storage::layout;
-use crate::postgres::storage::manifest::{Edit, Manifest, Standing, Watched};
-use crate::postgres::storage::trigger::{self, Trigger};
-use crate::postgres::string;
+use crate::catalog::{Subscriber, Watch, Watches, merge};
+use crate::install::{Held, Needs, Reconciled, Unused};
+use crate::postgres::catalog::Look;
+use crate::postgres::connection::string;
+use crate::postgres::storage::{Edit, Manifest, Standing, Trigger, Watched, layout, trigger};
 
 /// A database as it was found.
 pub(super) struct Found {

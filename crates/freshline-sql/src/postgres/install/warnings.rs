@@ -1,15 +1,14 @@
 //! What is not wrong with an installation yet, but needs an operator's attention.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use freshline_core::{Result, Span};
 use serde::Deserialize;
-use tokio_postgres::types::Type;
 
-use crate::postgres::Postgres;
-use crate::postgres::catalog::inventory::seconds;
-use crate::postgres::connection::pool::Transaction;
+use crate::postgres::connection::{Pool, Transaction, seconds};
 use crate::postgres::storage::manifest;
+use crate::settings::Settings;
 
 /// How far running nodes may fall behind with pruning before that is reported.
 const PRUNING_SLACK: Duration = Duration::from_secs(300);
@@ -25,23 +24,16 @@ struct Concerns {
     unreadable: Vec<String>,
 }
 
-pub(crate) async fn warnings(postgres: &Postgres) -> Result<Vec<String>> {
-    let settings = &postgres.settings;
+pub(crate) async fn warnings(pool: &Arc<Pool>, settings: &Settings) -> Result<Vec<String>> {
     if !settings.log {
         return Ok(Vec::new());
     }
-    let connection = postgres.chores.take().await?;
-    let asked = async {
-        connection.begin(Transaction::Snapshot).await?;
-        let is_current = manifest::is_current(&connection).await?;
-        connection.run("COMMIT").await.map(|()| is_current)
-    };
-    let asked = asked.await;
-    if !connection.end(asked)? {
+    let connection = pool.take().await?;
+    let is_current = connection.within(Transaction::Snapshot, manifest::is_current(&connection)).await;
+    if !connection.end(is_current)? {
         return Ok(Vec::new());
     }
-    let concerns: Concerns =
-        postgres.chores.json(include_str!("concerns.sql"), &[(&settings.namespace, Type::TEXT)]).await?;
+    let concerns: Concerns = pool.json(include_str!("concerns.sql"), &[&settings.namespace]).await?;
     Ok(concerns.in_words(settings.log_retention))
 }
 

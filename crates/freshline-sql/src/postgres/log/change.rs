@@ -7,9 +7,8 @@ use freshline_core::backend::{Change, Columns, Invalidation, Position};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::catalog::name::Dialect;
-use crate::catalog::schema::Schema;
-use crate::catalog::spelling::TAG_CHARS;
+use crate::backend::Sql;
+use crate::catalog::{Dialect, Schema, TAG_CHARS};
 
 /// A transaction id, which JSON carries as text.
 #[derive(Clone, Copy, Deserialize)]
@@ -129,6 +128,11 @@ pub(crate) fn to_append(invalidations: &[Invalidation]) -> String {
     each.collect::<Value>().to_string()
 }
 
+/// See [`Database::append_sql`](crate::Database::append_sql).
+pub(crate) fn append_sql(invalidations: &[Invalidation]) -> Sql {
+    Sql { text: "SELECT freshline.append($1::text::json)".into(), parameters: vec![to_append(invalidations)] }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -136,7 +140,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::tests::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn a_snapshot_that_is_written_reads_back(horizon in 0..20u64, pending in prop::collection::vec(0..20u64, 0..3)) {

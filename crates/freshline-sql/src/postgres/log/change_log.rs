@@ -5,23 +5,25 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshline_core::backend::{
-    Columns, Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record, Registry, Resolved,
-    Triggers,
+    Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Registry, Triggers,
 };
 use freshline_core::{Result, Tag};
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::Instant;
 use tokio_postgres::Row;
-use tokio_postgres::types::Type;
 
-use super::change::{Logged, Snapshot, Xid, to_append};
-use super::monitor::{ATTEMPTS, Guard, Marks};
-use crate::postgres::catalog::inventory::seconds;
-use crate::postgres::connection::errors;
-use crate::postgres::connection::pool::Borrowed;
-use crate::postgres::connection::socket::{Argument, pipeline, read_json};
-use crate::postgres::{Postgres, storable, unsteady};
+use super::change::{Logged, Snapshot, to_append};
+use super::epoch::Epochs;
+use super::monitor::{ATTEMPTS, Guard, Guarding, Marks};
+use super::operations::PostgresOperations;
+use super::registry::PostgresRegistry;
+use crate::postgres::connection::{
+    Argument, Borrowed, Pool, Pools, errors, pipeline, read_json, seconds, storable, unsteady,
+};
+use crate::query::Tracker;
+use crate::settings::Settings;
 
 /// How long pruning waits for a subscriber, and up to how many rows in the log.
 const SUBSCRIBER_PATIENCE: Duration = Duration::from_secs(24 * 3600);
@@ -31,7 +33,7 @@ const PRUNE_ROWS: i32 = 20_000;
 const PRUNE_TIME: Duration = Duration::from_secs(1);
 
 /// The last answer without its changes. It only ever saves work: a poll with other arguments asks in full.
-pub(crate) struct LastPoll {
+struct LastPoll {
     guard: Arc<Guard>,
     member: Option<NodeId>,
     poll: Poll,
@@ -54,10 +56,43 @@ struct News {
     changes: Vec<Logged>,
 }
 
-impl Postgres {
+/// The change log, as a node follows it.
+pub(crate) struct PostgresLog {
+    /// Polls have connections of their own, so that a strict read never queues behind other work.
+    polls: Arc<Pool>,
+    chores: Arc<Pool>,
+    epochs: Arc<Epochs>,
+    tracker: Arc<Tracker>,
+    guarding: Guarding,
+    registry: PostgresRegistry,
+    operations: PostgresOperations,
+    retention: Duration,
+    last_poll: Mutex<Option<LastPoll>>,
+}
+
+impl PostgresLog {
+    pub(crate) fn new(
+        pools: &Pools,
+        epochs: &Arc<Epochs>,
+        tracker: &Arc<Tracker>,
+        settings: &Settings,
+    ) -> Self {
+        Self {
+            polls: pools.polls.clone(),
+            chores: pools.chores.clone(),
+            epochs: epochs.clone(),
+            tracker: tracker.clone(),
+            guarding: Guarding::new(&pools.chores, tracker),
+            registry: PostgresRegistry::new(pools, epochs),
+            operations: PostgresOperations::new(&pools.chores),
+            retention: settings.log_retention,
+            last_poll: Mutex::default(),
+        }
+    }
+
     /// `None` means that the epoch or the guard had to be renewed, so the poll must be repeated.
     async fn try_poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Option<Poll>> {
-        let Some(asked) = self.guarding.current(self).await? else { return Ok(None) };
+        let Some(asked) = self.guarding.current().await? else { return Ok(None) };
         self.invalidate_redefined().await?;
         let fits = |last: &&LastPoll| {
             Arc::ptr_eq(&last.guard, &asked) && last.member == member && Some(&last.poll.position) == from
@@ -66,25 +101,20 @@ impl Postgres {
         let since = from.and_then(Snapshot::text);
         let epoch = from.filter(|_| since.is_some()).map(|from| from.epoch.cast_signed());
         let (id, resumes) = (member.map(|id| id.0.cast_signed()), last.is_some());
-        let arguments = [
-            (&since as _, Type::TEXT),
-            (&epoch as _, Type::INT8),
-            (&id as _, Type::INT8),
-            (&resumes as _, Type::BOOL),
-        ];
+        let arguments: [Argument<'_>; _] = [&since.as_deref(), &epoch, &id, &resumes];
         let connection = self.polls.take().await?;
-        let statement = asked.statement(connection.direct);
+        let statement = asked.statement(&connection);
         let rows = self.send_poll(&connection, &asked, &arguments).await;
         let (news, evidence) = match read_json(&connection.end(rows)?)? {
             Some(Answer::Same) => (None, None),
             Some(Answer::New(news, marks)) => (Some(news), Some(statement.evidence(marks))),
-            None => return self.renew().await.map(|()| None),
+            None => return self.epochs.renew().await.map(|()| None),
         };
-        let Some(guard) = self.guarding.confirm(self, asked.clone(), evidence).await? else {
+        let Some(guard) = self.guarding.confirm(asked.clone(), evidence).await? else {
             return Ok(None);
         };
         let Some(mut poll) = news.as_ref().map(News::poll).or(last) else { return Ok(None) };
-        if !self.tracker.redefined.lock().is_empty() {
+        if !self.tracker.redefined().is_empty() {
             return Ok(None);
         }
         (poll.relations, poll.alarms) = (guard.state.relations.clone(), guard.state.alarms.clone());
@@ -103,15 +133,12 @@ impl Postgres {
         guard: &Guard,
         arguments: &[Argument<'_>],
     ) -> Result<Vec<Row>> {
-        let sql = &guard.statement(connection.direct).sql;
-        if !connection.direct {
+        let sql = &guard.statement(connection).sql;
+        if !connection.is_direct() {
             return connection.transact(sql, arguments).await;
         }
         // Prepared first, or the wire would be sent before it.
-        connection
-            .statement(sql, arguments.iter().map(|(_, kind)| kind.clone()))
-            .await
-            .map_err(errors::own)?;
+        connection.statement(sql, arguments).await.map_err(errors::own)?;
         let requests = vec![connection.query(sql, arguments).boxed(), guard.tripwires.test(connection)];
         let mut answers = pipeline(requests).await;
         if !answers.pop().is_some_and(|quiet| quiet.is_ok_and(|rows| !rows.is_empty())) {
@@ -125,14 +152,11 @@ impl Postgres {
     /// Invalidates by the log, since what was loaded with new code must not come back from Redis once that
     /// code has been dropped again.
     async fn invalidate_redefined(&self) -> Result<()> {
-        let redefined = self.tracker.redefined.lock().clone();
+        let redefined = self.tracker.redefined();
         if !redefined.is_empty() {
             let whole = |cache| Invalidation { tag: Tag::table(&format!("@cache:{cache}")), version: None };
             self.append(&redefined.iter().map(whole).collect::<Vec<_>>(), &Origin::Node).await?;
-            let mut waiting = self.tracker.redefined.lock();
-            if *waiting == redefined {
-                waiting.clear();
-            }
+            self.tracker.forget_redefined(&redefined);
         }
         Ok(())
     }
@@ -147,7 +171,7 @@ impl News {
 }
 
 #[async_trait]
-impl Log for Postgres {
+impl Log for PostgresLog {
     async fn poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Poll> {
         for _ in 0..ATTEMPTS {
             if let Some(poll) = self.try_poll(from, member).await? {
@@ -158,96 +182,42 @@ impl Log for Postgres {
     }
 
     async fn position(&self) -> Result<Position> {
-        // A poll can see a migration's commit a moment before its tripwire trips. So the position includes a
-        // commit of its own, which only a poll that runs after this call can have seen.
-        let (epoch, snapshot, Xid(own)): (i64, Snapshot, Xid) =
-            self.in_epoch(include_str!("position.sql"), &[]).await?;
-        let mut position = snapshot.in_epoch(epoch);
-        position.pending.extend(position.horizon..own);
-        position.horizon = position.horizon.max(own + 1);
-        Ok(position)
+        self.epochs.position().await
     }
 
     async fn append(&self, invalidations: &[Invalidation], origin: &Origin) -> Result<()> {
         let tags = to_append(invalidations);
-        let done = if let Origin::Operator { actor, reason } = origin {
+        if let Origin::Operator { actor, reason } = origin {
             let (actor, reason) = (storable(actor), storable(reason));
             let texts: Vec<_> = invalidations.iter().map(|it| storable(&it.tag.to_string())).collect();
             let sql = "WITH kept AS (INSERT INTO freshline.freshline_records (actor, reason, tags) VALUES ($2, $3, $4)) \
                        SELECT freshline.append($1::json)";
-            let arguments = [
-                (&tags as _, Type::TEXT),
-                (&actor as _, Type::TEXT),
-                (&reason as _, Type::TEXT),
-                (&texts as _, Type::TEXT_ARRAY),
-            ];
-            self.chores.query(sql, &arguments).await
+            self.chores.execute(sql, &[&tags, &actor, &reason, &texts]).await
         } else {
-            let arguments = [(&tags as _, Type::TEXT), (&(*origin == Origin::Node) as _, Type::BOOL)];
-            self.chores.query("SELECT freshline.append($1::json, $2)", &arguments).await
-        };
-        done.map(drop)
+            self.chores
+                .execute("SELECT freshline.append($1::json, $2)", &[&tags, &(*origin == Origin::Node)])
+                .await
+        }
     }
 
     async fn prune(&self) -> Result<()> {
         let sql = "SELECT freshline.prune($1 * interval '1 s', $2 * interval '1 s', $3, $4)::text";
-        let (retention, patience) =
-            (self.settings.log_retention.as_secs_f64(), SUBSCRIBER_PATIENCE.as_secs_f64());
-        let arguments = [
-            (&retention as _, Type::FLOAT8),
-            (&patience as _, Type::FLOAT8),
-            (&SUBSCRIBER_ROWS as _, Type::INT8),
-            (&PRUNE_ROWS as _, Type::INT4),
-        ];
+        let (retention, patience) = (self.retention.as_secs_f64(), SUBSCRIBER_PATIENCE.as_secs_f64());
+        let arguments: [Argument<'_>; _] = [&retention, &patience, &SUBSCRIBER_ROWS, &PRUNE_ROWS];
         let began = Instant::now();
         while self.chores.json(sql, &arguments).await? && began.elapsed() < PRUNE_TIME {}
         Ok(())
     }
 
     fn registry(&self) -> Option<&dyn Registry> {
-        Some(self)
+        Some(&self.registry)
     }
 
     fn triggers(&self) -> Option<&dyn Triggers> {
-        Some(self)
+        Some(&*self.tracker)
     }
 
     fn operations(&self) -> &dyn Operations {
-        self
-    }
-}
-
-impl Triggers for Postgres {
-    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
-        self.tracker.known()?.resolve(tag)
-    }
-
-    fn resolve_columns(&self, tag: &Tag, names: &[String]) -> Result<Columns> {
-        self.tracker.known()?.resolve_columns(tag, names)
-    }
-
-    fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
-        self.tracker.state().is_some_and(|state| state.is_versioned_by(tag, column))
-    }
-}
-
-#[async_trait]
-impl Operations for Postgres {
-    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
-        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        self.chores.json(include_str!("records.sql"), &[(&limit, Type::INT8)]).await
-    }
-
-    async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
-        let sql = "INSERT INTO freshline.freshline_answers (question, node, answer) VALUES (hashtextextended($1, 0), $2, $3) \
-                   ON CONFLICT (question, node) DO UPDATE SET answer = excluded.answer, at = excluded.at";
-        let (question, node, text) = (storable(question), node.0.cast_signed(), storable(text));
-        let arguments = [(&question as _, Type::TEXT), (&node as _, Type::INT8), (&text as _, Type::TEXT)];
-        self.chores.query(sql, &arguments).await.map(drop)
-    }
-
-    async fn replies(&self, question: &str) -> Result<Vec<String>> {
-        let sql = "SELECT to_json(ARRAY(SELECT answer FROM freshline.freshline_answers WHERE question = hashtextextended($1, 0)))::text";
-        self.chores.json(sql, &[(&storable(question), Type::TEXT)]).await
+        &self.operations
     }
 }

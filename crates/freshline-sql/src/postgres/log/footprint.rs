@@ -5,11 +5,9 @@ use std::sync::Arc;
 
 use freshline_core::Result;
 use serde::Deserialize;
-use tokio_postgres::types::Type;
 
-use crate::catalog::name::Dialect;
-use crate::postgres::connection::pool::Pool;
-use crate::postgres::string;
+use crate::postgres::catalog::QualifiedName;
+use crate::postgres::connection::{Pool, string};
 
 /// By tag name.
 pub(crate) type Outlines = BTreeMap<String, Arc<Outline>>;
@@ -33,35 +31,18 @@ pub(crate) struct Outline {
     pub(crate) name: QualifiedName,
 }
 
-#[derive(Default)]
-pub(crate) struct QualifiedName {
-    pub(crate) schema: String,
-    pub(crate) table: String,
-}
-
-impl QualifiedName {
-    pub(crate) fn of(tag_name: &str) -> Result<Self> {
-        let mut parts = Dialect::Postgres.split(tag_name)?;
-        let table = parts.pop().unwrap_or_default();
-        Ok(Self { table, schema: parts.pop().unwrap_or_else(|| "public".into()) })
-    }
-}
-
 /// Reads the outlines of these relations, in one snapshot.
 pub(crate) async fn survey(pool: &Arc<Pool>, tag_names: &BTreeSet<String>) -> Result<Outlines> {
     if tag_names.is_empty() {
         return Ok(Outlines::new());
     }
     let names = tag_names.iter().map(|name| QualifiedName::of(name)).collect::<Result<Vec<_>>>()?;
-    let (schemas, tables): (Vec<_>, Vec<_>) = names.iter().map(|name| (&name.schema, &name.table)).unzip();
-    let wanted: Vec<_> = tag_names.iter().collect();
-    let arguments = [
-        (&wanted as _, Type::TEXT_ARRAY),
-        (&schemas as _, Type::NAME_ARRAY),
-        (&tables as _, Type::NAME_ARRAY),
-    ];
-    let found: BTreeMap<String, Outline> =
-        pool.json("SELECT freshline.outlines($1, $2, $3)", &arguments).await?;
+    let (schemas, tables): (Vec<_>, Vec<_>) =
+        names.iter().map(|it| (it.schema.clone(), it.table.clone())).unzip();
+    let wanted: Vec<_> = tag_names.iter().cloned().collect();
+    let found: BTreeMap<String, Outline> = pool
+        .json("SELECT freshline.outlines($1, $2::name[], $3::name[])", &[&wanted, &schemas, &tables])
+        .await?;
     let named = found.into_iter().zip(names);
     Ok(named.map(|((tag_name, outline), name)| (tag_name, Arc::new(Outline { name, ..outline }))).collect())
 }

@@ -1,9 +1,16 @@
 //! Reads and writes the change log, for nodes and for the relay.
 
-pub(crate) mod change;
-pub(crate) mod change_log;
-pub(crate) mod footprint;
-pub(crate) mod monitor;
-pub(crate) mod outbox;
-pub(crate) mod registry;
-pub(crate) mod tripwire;
+mod change;
+mod change_log;
+mod epoch;
+mod footprint;
+mod monitor;
+mod operations;
+mod outbox;
+mod registry;
+mod tripwire;
+
+pub(crate) use self::change::append_sql;
+pub(crate) use self::change_log::PostgresLog;
+pub(crate) use self::epoch::Epochs;
+pub(crate) use self::outbox::PostgresOutbox;

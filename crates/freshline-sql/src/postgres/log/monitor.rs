@@ -15,8 +15,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::footprint::{Outlines, name_array, oid_array, survey};
 use super::tripwire::Tripwires;
-use crate::postgres::{Postgres, unsteady};
-use crate::query::state::State;
+use crate::postgres::connection::{Connection, Pool, unsteady};
+use crate::query::{State, Tracker};
 
 /// How often to start again when the schema changes while it is being read.
 pub(crate) const ATTEMPTS: usize = 5;
@@ -99,14 +99,15 @@ impl Guard {
     }
 
     /// A pooled session can hold no tripwire, so there the statement reads the catalog's rows instead.
-    pub(crate) fn statement(&self, direct: bool) -> &PollStatement {
-        if direct { &self.direct } else { &self.pooled }
+    pub(crate) fn statement(&self, connection: &Connection) -> &PollStatement {
+        if connection.is_direct() { &self.direct } else { &self.pooled }
     }
 }
 
 /// The current guard, and the doubts about it that have yet to be cleared.
-#[derive(Default)]
 pub(crate) struct Guarding {
+    chores: Arc<Pool>,
+    tracker: Arc<Tracker>,
     shared: Mutex<Shared>,
     /// Held while a new guard is being made.
     turn: tokio::sync::Mutex<()>,
@@ -128,6 +129,11 @@ impl Shared {
 }
 
 impl Guarding {
+    pub(crate) fn new(chores: &Arc<Pool>, tracker: &Arc<Tracker>) -> Self {
+        let (shared, turn) = Default::default();
+        Self { chores: chores.clone(), tracker: tracker.clone(), shared, turn }
+    }
+
     pub(crate) fn suspect(&self, relations: BTreeSet<String>) {
         let mut shared = self.shared.lock();
         shared.suspects.extend(relations);
@@ -135,16 +141,15 @@ impl Guarding {
     }
 
     /// The guard to poll with. It may be out of date, which [`Guarding::confirm`] will find.
-    pub(crate) async fn current(&self, database: &Postgres) -> Result<Option<Arc<Guard>>> {
+    pub(crate) async fn current(&self) -> Result<Option<Arc<Guard>>> {
         let known = self.shared.lock().guard.clone();
-        if known.is_some() { Ok(known) } else { self.replace(database, None, None).await }
+        if known.is_some() { Ok(known) } else { self.replace(None, None).await }
     }
 
     /// A guard whose state is at least as new as a poll that was sent with `asked`. `evidence` is `None` if
     /// nothing had committed since the last poll. No guard means that the poll must be repeated.
     pub(crate) async fn confirm(
         &self,
-        database: &Postgres,
         asked: Arc<Guard>,
         evidence: Option<Evidence>,
     ) -> Result<Option<Arc<Guard>>> {
@@ -154,11 +159,11 @@ impl Guarding {
         };
         if is_undoubted
             && (evidence.is_none() || evidence == asked.accepted)
-            && database.tracker.state().is_some_and(|state| Arc::ptr_eq(&state, &asked.state))
+            && self.tracker.state().is_some_and(|state| Arc::ptr_eq(&state, &asked.state))
         {
             return Ok(Some(asked));
         }
-        let guard = self.replace(database, Some(&asked), evidence.or(asked.accepted)).await?;
+        let guard = self.replace(Some(&asked), evidence.or(asked.accepted)).await?;
         // The poll's marks say nothing of code that it did not ask about.
         Ok(guard.filter(|guard| guard.state.code.functions.is_subset(&asked.state.code.functions)))
     }
@@ -166,7 +171,6 @@ impl Guarding {
     /// Makes the next guard, unless `old` has been replaced already: its successor may be older than the poll.
     async fn replace(
         &self,
-        database: &Postgres,
         old: Option<&Arc<Guard>>,
         evidence: Option<Evidence>,
     ) -> Result<Option<Arc<Guard>>> {
@@ -182,13 +186,13 @@ impl Guarding {
                     && state.schema.catalog.code(old.state.code.functions.clone()).revision == found.code
             })
         };
-        let state = match database.tracker.state().filter(is_sound) {
+        let state = match self.tracker.state().filter(is_sound) {
             Some(state) => state,
-            None => database.tracker.refresh(database).await?,
+            None => self.tracker.refresh().await?,
         };
         let suspects = if evidence == accepted { before.suspects } else { state.followed.clone() };
         let mut outlines = old.map(|old| old.outlines.clone()).unwrap_or_default();
-        let state = reconcile(database, state, &mut outlines, suspects).await?;
+        let state = self.reconcile(state, &mut outlines, suspects).await?;
 
         let guard = Arc::new(Guard::new(state, outlines, evidence));
         let mut shared = self.shared.lock();
@@ -198,43 +202,43 @@ impl Guarding {
         }
         Ok(Some(guard))
     }
-}
 
-/// Surveys the suspects and whatever else has no fitting outline, and looks again at those that have changed.
-async fn reconcile(
-    database: &Postgres,
-    mut state: Arc<State>,
-    outlines: &mut Outlines,
-    mut suspects: BTreeSet<String>,
-) -> Result<Arc<State>> {
-    let fits = |state: &State, outlines: &Outlines, name: &String| {
-        let surveyed = outlines.get(name).map(|outline| outline.fingerprint.map(i64::cast_unsigned));
-        surveyed == Some(state.relations.get(name).copied())
-    };
-    // One look is enough for each relation. If it changes again meanwhile, the next poll will tell.
-    let mut looked_at = BTreeSet::new();
-    // A new plan may follow more relations, which takes another round.
-    for _ in 0..ATTEMPTS {
-        outlines.retain(|name, _| state.followed.contains(name));
-        suspects.retain(|name| state.followed.contains(name));
-        let unfit = state.followed.difference(&looked_at).filter(|name| !fits(&state, outlines, name));
-        suspects.extend(unfit.cloned());
-        let mut has_new_types = false;
-        for (name, outline) in survey(&database.chores, &suspects).await? {
-            let known = outlines.get(&name).map_or(&[][..], |old| &old.types);
-            has_new_types |= outline.types != known;
-            outlines.insert(name, outline);
-        }
-        suspects.retain(|name| !fits(&state, outlines, name));
-        if suspects.is_empty() {
-            return Ok(state);
-        }
-        state = if has_new_types || suspects.len() > FEW {
-            database.tracker.refresh(database).await?
-        } else {
-            database.tracker.refresh_relations(database, &suspects).await?
+    /// Surveys the suspects and whatever else has no fitting outline, and looks again at those that have changed.
+    async fn reconcile(
+        &self,
+        mut state: Arc<State>,
+        outlines: &mut Outlines,
+        mut suspects: BTreeSet<String>,
+    ) -> Result<Arc<State>> {
+        let fits = |state: &State, outlines: &Outlines, name: &String| {
+            let surveyed = outlines.get(name).map(|outline| outline.fingerprint.map(i64::cast_unsigned));
+            surveyed == Some(state.relations.get(name).copied())
         };
-        looked_at.append(&mut suspects);
+        // One look is enough for each relation. If it changes again meanwhile, the next poll will tell.
+        let mut looked_at = BTreeSet::new();
+        // A new plan may follow more relations, which takes another round.
+        for _ in 0..ATTEMPTS {
+            outlines.retain(|name, _| state.followed.contains(name));
+            suspects.retain(|name| state.followed.contains(name));
+            let unfit = state.followed.difference(&looked_at).filter(|name| !fits(&state, outlines, name));
+            suspects.extend(unfit.cloned());
+            let mut has_new_types = false;
+            for (name, outline) in survey(&self.chores, &suspects).await? {
+                let known = outlines.get(&name).map_or(&[][..], |old| &old.types);
+                has_new_types |= outline.types != known;
+                outlines.insert(name, outline);
+            }
+            suspects.retain(|name| !fits(&state, outlines, name));
+            if suspects.is_empty() {
+                return Ok(state);
+            }
+            state = if has_new_types || suspects.len() > FEW {
+                self.tracker.refresh().await?
+            } else {
+                self.tracker.refresh_relations(&suspects).await?
+            };
+            looked_at.append(&mut suspects);
+        }
+        Err(unsteady())
     }
-    Err(unsteady())
 }

@@ -6,23 +6,20 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use freshline_core::backend::{
-    Batch, Columns, Cursor, Delivery, KeyedTable, Outbox, SubscriberStatus, Subscription,
+    Batch, Columns, Cursor, Delivery, KeyedTable, Outbox, Source, SubscriberStatus, Subscription,
 };
 use freshline_core::{Error, Event, Result, Tag};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tokio_postgres::types::Type;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::change::{Logged, Values};
-use crate::catalog::name::Dialect;
-use crate::catalog::relation::Relation;
-use crate::catalog::spelling::Spelling;
-use crate::catalog::subscriber::{Feed, Subscriber, not_installed};
-use crate::postgres::storage::trigger::KEY_CHARS;
-use crate::postgres::{Postgres, storable};
-use crate::query::json;
-use crate::query::state::State;
+use super::epoch::Epochs;
+use crate::catalog::{Dialect, Feed, Relation, Spelling, Subscriber, not_installed};
+use crate::postgres::catalog::PostgresInspector;
+use crate::postgres::connection::{Argument, Pool, Pools, storable};
+use crate::postgres::storage::KEY_CHARS;
+use crate::query::{State, Tracker, json};
 
 /// While a trigger is off, its subscribers get a whole-table event this often.
 const REMINDER: Duration = Duration::from_secs(30);
@@ -135,26 +132,45 @@ fn key(
     feed.key.iter().map(part).collect::<Option<Map<_, _>>>().filter(|key| !key.is_empty())
 }
 
+/// The log, as the relay of one namespace reads it.
+pub(crate) struct PostgresOutbox {
+    chores: Arc<Pool>,
+    epochs: Arc<Epochs>,
+    inspector: Arc<PostgresInspector>,
+    tracker: Arc<Tracker>,
+    source: Arc<dyn Source>,
+    namespace: String,
+}
+
+impl PostgresOutbox {
+    pub(crate) fn new(
+        pools: &Pools,
+        epochs: Arc<Epochs>,
+        inspector: Arc<PostgresInspector>,
+        tracker: Arc<Tracker>,
+        source: Arc<dyn Source>,
+        namespace: &str,
+    ) -> Self {
+        Self { chores: pools.chores.clone(), epochs, inspector, tracker, source, namespace: namespace.into() }
+    }
+}
+
 #[async_trait]
-impl Outbox for Postgres {
+impl Outbox for PostgresOutbox {
     async fn verify(&self, subscription: &Subscription) -> Result<()> {
-        let look = self.look().await?;
-        let stored = look.stored.map(|it| it.subscribers_of(&self.settings.namespace)).unwrap_or_default();
+        let look = self.inspector.read(None).await?;
+        let stored = look.stored.map(|it| it.subscribers_of(&self.namespace)).unwrap_or_default();
         Subscriber::verify(subscription, &stored, &look.schema)
     }
 
     async fn claim(&self, subscriber: &str, relay: u64, hold: Duration) -> Result<bool> {
-        let arguments = [
-            (&self.settings.namespace as _, Type::TEXT),
-            (&subscriber as _, Type::TEXT),
-            (&relay.cast_signed() as _, Type::INT8),
-            (&hold.as_secs_f64() as _, Type::FLOAT8),
-        ];
+        let arguments: [Argument<'_>; _] =
+            [&self.namespace, &subscriber, &relay.cast_signed(), &hold.as_secs_f64()];
         let claim = || self.chores.json::<Option<bool>>(include_str!("claim.sql"), &arguments);
         let mut claimed = claim().await?;
         if claimed.is_none() {
             // Its row is put back if the table was emptied.
-            self.renew().await?;
+            self.epochs.renew().await?;
             claimed = claim().await?;
         }
         claimed.ok_or_else(|| not_installed(subscriber))
@@ -163,23 +179,15 @@ impl Outbox for Postgres {
     async fn release(&self, subscriber: &str, relay: u64) -> Result<()> {
         let sql = "UPDATE freshline.freshline_subscribers SET relay = NULL, held_until = NULL \
                    WHERE namespace = $1 AND name = $2 AND relay = $3";
-        let (namespace, relay) = (&self.settings.namespace, relay.cast_signed());
-        self.chores
-            .query(sql, &[(namespace, Type::TEXT), (&subscriber, Type::TEXT), (&relay, Type::INT8)])
-            .await
-            .map(drop)
+        self.chores.execute(sql, &[&self.namespace, &subscriber, &relay.cast_signed()]).await
     }
 
     async fn fetch(&self, subscription: &Subscription, from: Option<&Cursor>, limit: usize) -> Result<Batch> {
-        let (from, limit) = (from.map(|cursor| &cursor.0), i32::try_from(limit.max(1)).unwrap_or(i32::MAX));
-        let arguments = [
-            (&self.settings.namespace as _, Type::TEXT),
-            (&subscription.name as _, Type::TEXT),
-            (&from as _, Type::TEXT),
-            (&limit as _, Type::INT4),
-        ];
+        let (from, limit) =
+            (from.map(|cursor| cursor.0.as_str()), i32::try_from(limit.max(1)).unwrap_or(i32::MAX));
+        let arguments: [Argument<'_>; _] = [&self.namespace, &subscription.name, &from, &limit];
         let fetched: Fetched =
-            self.in_epoch("SELECT freshline.fetch($1, $2, $3::jsonb, $4)", &arguments).await?;
+            self.epochs.json("SELECT freshline.fetch($1, $2, $3::jsonb, $4)", &arguments).await?;
         let mut page = fetched.page.ok_or_else(|| not_installed(&subscription.name))?;
         let fits = |state: &Arc<State>| {
             let known = |table| {
@@ -189,7 +197,7 @@ impl Outbox for Postgres {
         };
         let state = match self.tracker.state().filter(fits) {
             Some(state) => state,
-            None => self.tracker.refresh(self).await?,
+            None => self.tracker.refresh().await?,
         };
         let mut deliveries = page.gaps(&state);
         for logged in &page.changes {
@@ -202,30 +210,21 @@ impl Outbox for Postgres {
     }
 
     async fn acknowledge(&self, subscriber: &str, relay: u64, cursor: &Cursor) -> Result<bool> {
-        let arguments = [
-            (&self.settings.namespace as _, Type::TEXT),
-            (&subscriber as _, Type::TEXT),
-            (&relay.cast_signed() as _, Type::INT8),
-            (&cursor.0 as _, Type::TEXT),
-        ];
+        let arguments: [Argument<'_>; _] = [&self.namespace, &subscriber, &relay.cast_signed(), &cursor.0];
         Ok(!self.chores.query(include_str!("acknowledge.sql"), &arguments).await?.is_empty())
     }
 
     async fn report(&self, subscriber: &str, error: &str) -> Result<()> {
         let sql =
             "UPDATE freshline.freshline_subscribers SET last_error = $3 WHERE namespace = $1 AND name = $2";
-        let (namespace, error) = (&self.settings.namespace, storable(error));
-        self.chores
-            .query(sql, &[(namespace, Type::TEXT), (&subscriber, Type::TEXT), (&error, Type::TEXT)])
-            .await
-            .map(drop)
+        self.chores.execute(sql, &[&self.namespace, &subscriber, &storable(error)]).await
     }
 
     async fn tables(self: Arc<Self>, subscription: &Subscription) -> Result<Vec<Box<dyn KeyedTable>>> {
-        crate::query::keyed_table::tables(self, subscription).await
+        crate::query::tables(&self.tracker, &self.source, subscription).await
     }
 
     async fn subscribers(&self) -> Result<Vec<SubscriberStatus>> {
-        self.in_epoch(include_str!("subscribers.sql"), &[(&self.settings.namespace, Type::TEXT)]).await
+        self.epochs.json(include_str!("subscribers.sql"), &[&self.namespace]).await
     }
 }

@@ -1,19 +1,18 @@
 //! The nodes that a settle waits for. Their table is unlogged, so no step here waits for a disk.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Log, Member, Membership, NodeId, Position, Registry};
+use freshline_core::backend::{Member, Membership, NodeId, Position, Registry};
 use freshline_core::{Error, Result};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tokio_postgres::types::Type;
 
 use super::change::Snapshot;
-use crate::postgres::Postgres;
-use crate::postgres::catalog::inventory::seconds;
-use crate::postgres::connection::socket::Connection;
+use super::epoch::Epochs;
+use crate::postgres::connection::{Address, Connection, Pool, Pools, seconds};
 
 /// How often the listening connection is tested, and how long it may take to answer.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -27,15 +26,26 @@ struct Rolled {
     members: Vec<(i64, bool, Option<i64>, Option<i64>)>,
 }
 
-impl Postgres {
+/// The table of members, and the signals that wake them.
+pub(crate) struct PostgresRegistry {
+    chores: Arc<Pool>,
+    epochs: Arc<Epochs>,
+    listen: Address,
+}
+
+impl PostgresRegistry {
+    pub(crate) fn new(pools: &Pools, epochs: &Arc<Epochs>) -> Self {
+        Self { chores: pools.chores.clone(), epochs: epochs.clone(), listen: pools.listen.clone() }
+    }
+
     async fn for_members(&self, sql: &str, members: &[NodeId]) -> Result<()> {
         let ids: Vec<i64> = members.iter().map(|member| member.0.cast_signed()).collect();
-        self.chores.query(sql, &[(&ids, Type::INT8_ARRAY)]).await.map(drop)
+        self.chores.execute(sql, &[&ids]).await
     }
 }
 
 #[async_trait]
-impl Registry for Postgres {
+impl Registry for PostgresRegistry {
     async fn register(&self, member: NodeId) -> Result<()> {
         self.for_members(
             "INSERT INTO freshline.freshline_members (id) SELECT unnest($1) ON CONFLICT DO NOTHING",
@@ -59,14 +69,11 @@ impl Registry for Postgres {
     async fn acknowledge(&self, member: NodeId, position: &Position) -> Result<()> {
         let [id, epoch, order] = [member.0, position.epoch, position.order()].map(u64::cast_signed);
         let sql = "UPDATE freshline.freshline_members SET epoch = $2, reached = $3 WHERE id = $1";
-        self.chores
-            .query(sql, &[(&id, Type::INT8), (&epoch, Type::INT8), (&order, Type::INT8)])
-            .await
-            .map(drop)
+        self.chores.execute(sql, &[&id, &epoch, &order]).await
     }
 
     async fn membership(&self) -> Result<Membership> {
-        let rolled: Rolled = self.in_epoch(include_str!("members.sql"), &[]).await?;
+        let rolled: Rolled = self.epochs.json(include_str!("members.sql"), &[]).await?;
         let members = rolled.members.into_iter().map(|(id, expelled, epoch, order)| Member {
             id: NodeId(id.cast_unsigned()),
             expelled,
@@ -81,18 +88,17 @@ impl Registry for Postgres {
     }
 
     async fn begin_settle(&self) -> Result<Membership> {
-        let (roll, position) = tokio::try_join!(self.membership(), self.position())?;
+        let (roll, position) = tokio::try_join!(self.membership(), self.epochs.position())?;
         Ok(if position.reaches(&roll.position) { Membership { position, ..roll } } else { roll })
     }
 
     async fn signal(&self, text: &str) -> Result<()> {
-        self.chores.query("SELECT pg_notify('freshline', $1)", &[(&text, Type::TEXT)]).await.map(drop)
+        self.chores.execute("SELECT pg_notify('freshline', $1)", &[&text]).await
     }
 
     async fn listen(&self, signals: mpsc::Sender<String>) -> Result<()> {
-        let connection =
-            Connection::open(self.listen.as_ref().unwrap_or(self.chores.address()), Some(signals)).await?;
-        if !connection.direct {
+        let connection = Connection::open(&self.listen, Some(signals)).await?;
+        if !connection.is_direct() {
             // LISTEN would stay with a session that the pooler hands to others.
             tracing::info!(
                 "settles rely on polling behind a pooler: set source.listen_url to a direct address to speed them up"

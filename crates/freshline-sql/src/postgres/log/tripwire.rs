@@ -19,12 +19,12 @@ use std::fmt::Write;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use tokio_postgres::{Client, Error, Row, Statement};
+use tokio_postgres::{Client, Error, Row};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::footprint::{Outline, Outlines};
-use crate::catalog::name::quote;
-use crate::postgres::connection::socket::{Connection, Request};
+use crate::catalog::quote;
+use crate::postgres::connection::{Connection, Request, SetWire, SetWires};
 
 const GROUPS: u64 = 32;
 /// A relation with more partitions and indexes than this has a group to itself.
@@ -64,17 +64,6 @@ pub(crate) struct Tripwires {
     groups: Vec<Group>,
 }
 
-/// The wires that are set in one session, by [`Wire::id`].
-#[derive(Default)]
-pub(crate) struct SetWires(HashMap<u64, SetWire>);
-
-#[derive(Clone)]
-struct SetWire {
-    statement: Statement,
-    /// What it gave when it was set.
-    plan: i64,
-}
-
 impl Tripwires {
     pub(crate) fn new(outlines: &Outlines) -> Self {
         let mut members = HashMap::<u64, Vec<_>>::new();
@@ -95,10 +84,10 @@ impl Tripwires {
 
     /// A request that gives a row if the wire over everything is set in this session and has not tripped.
     pub(crate) fn test<'a>(&self, connection: &'a Connection) -> Request<'a> {
-        let wire = connection.wires.lock().0.get(&self.whole.id).cloned();
+        let wire = connection.wires().get(&self.whole.id).cloned();
         let testing = async move {
             let Some(SetWire { statement, plan }) = wire else { return Ok(Vec::new()) };
-            let mut rows = connection.client.query(&statement, &[]).await?;
+            let mut rows = connection.client().query(&statement, &[]).await?;
             rows.retain(|row: &Row| row.try_get::<_, i64>(0).is_ok_and(|now| now == plan));
             Ok(rows)
         };
@@ -108,10 +97,10 @@ impl Tripwires {
     /// Sets every wire in this session. Gives the relations whose own wire had tripped, or had not been set.
     pub(crate) async fn reset(&self, connection: &Connection) -> Result<BTreeSet<String>, Error> {
         // If this fails, no wire counts as set.
-        let SetWires(before) = std::mem::take(&mut *connection.wires.lock());
+        let before = std::mem::take(&mut *connection.wires());
         // The wire over everything comes first, so that it trips for whatever a group's wire is too early for.
-        let whole = set(&connection.client, &self.whole, &before).await?;
-        let setting = self.groups.iter().map(|group| set(&connection.client, &group.wire, &before));
+        let whole = set(connection.client(), &self.whole, &before).await?;
+        let setting = self.groups.iter().map(|group| set(connection.client(), &group.wire, &before));
         let (mut after, mut suspects) = (HashMap::new(), BTreeSet::new());
         for (group, wire) in self.groups.iter().zip(try_join_all(setting).await?) {
             if before.get(&group.wire.id).is_none_or(|before| before.plan != wire.plan) {
@@ -121,12 +110,12 @@ impl Tripwires {
             after.entry(group.wire.id).or_insert(wire);
         }
         after.insert(self.whole.id, whole);
-        *connection.wires.lock() = SetWires(after);
+        *connection.wires() = after;
         Ok(suspects)
     }
 }
 
-async fn set(client: &Client, wire: &Wire, before: &HashMap<u64, SetWire>) -> Result<SetWire, Error> {
+async fn set(client: &Client, wire: &Wire, before: &SetWires) -> Result<SetWire, Error> {
     let statement = match before.get(&wire.id) {
         Some(known) => known.statement.clone(),
         None => client.prepare(&wire.sql).await?,

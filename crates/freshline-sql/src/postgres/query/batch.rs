@@ -11,10 +11,8 @@ use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Error, Row, Statement};
 
 use super::values;
-use crate::postgres::connection::pool::{Borrowed, Transaction};
-use crate::postgres::connection::socket::{Request, pipeline};
-use crate::query::plan::Plan;
-use crate::query::rows::{BatchSize, RowWriter};
+use crate::postgres::connection::{Borrowed, Request, Transaction, pipeline};
+use crate::query::{BatchSize, Plan, RowWriter};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
@@ -93,7 +91,7 @@ impl<'a> Batch<'a> {
     async fn attempt(&self, connection: &Borrowed) -> Result<Ran<'a>, Error> {
         let mut statements = Vec::new();
         for step in self.steps.iter().chain(self.opening) {
-            let prepared = self.is_prepared.then(|| connection.statement(&step.sql, std::iter::empty()));
+            let prepared = self.is_prepared.then(|| connection.statement(&step.sql, &[]));
             statements.push(OptionFuture::from(prepared).await.transpose()?.flatten());
         }
         let ran = self.send(connection, &statements, false).await?;
@@ -115,7 +113,7 @@ impl<'a> Batch<'a> {
         shielded: bool,
     ) -> Result<Ran<'a>, Error> {
         let command = |sql| connection.command(sql).map_ok(Output::Rows).boxed();
-        let (direct, no_key) = (connection.direct, Parts::default());
+        let (direct, no_key) = (connection.is_direct(), Parts::default());
         let mut requests = Vec::new();
         requests
             .extend((!direct).then(|| connection.beginning(Transaction::Load).map_ok(Output::Rows).boxed()));
@@ -150,7 +148,7 @@ impl<'a> Batch<'a> {
     where
         'a: 'r,
     {
-        let (client, size) = (&connection.client, self.size);
+        let (client, size) = (connection.client(), self.size);
         let texts: Vec<_> = key.iter().take(step.parameters).map(Text).collect();
         Box::pin(async move {
             let rows = match statement {

@@ -1,6 +1,9 @@
 //! Runs the SQL of query caches.
 
-pub(crate) mod batch;
-pub(crate) mod replanning;
-pub(crate) mod source;
-pub(crate) mod values;
+mod batch;
+mod replanning;
+mod source;
+mod values;
+
+pub(crate) use self::replanning::keep_replanning;
+pub(crate) use self::source::{PostgresSource, missing_privilege};

@@ -6,30 +6,29 @@ use std::time::Duration;
 use freshline_core::Result;
 use tokio::time::{Instant, sleep};
 
-use crate::postgres::Postgres;
+use crate::query::Tracker;
 
 const LOCKED_PAUSE: Duration = Duration::from_millis(500);
 /// A refusal may be cured by a change that no poll looks for, such as a GRANT on the database.
 const REFUSED_PAUSE: Duration = Duration::from_secs(5);
 
-/// Runs until the database has been dropped.
-pub(crate) async fn keep_replanning(database: Weak<Postgres>) {
+/// Runs until the tracker has been dropped.
+pub(crate) async fn keep_replanning(tracker: Weak<Tracker>) {
     let mut retried = Instant::now();
     loop {
         sleep(LOCKED_PAUSE).await;
-        let Some(database) = database.upgrade() else { return };
-        if let Err(error) = replan(&database, &mut retried).await {
+        let Some(tracker) = tracker.upgrade() else { return };
+        if let Err(error) = replan(&tracker, &mut retried).await {
             tracing::debug!(%error, "could not plan queries again");
         }
     }
 }
 
-async fn replan(database: &Postgres, retried: &mut Instant) -> Result<()> {
-    let tracker = &database.tracker;
-    while tracker.catch_up(database).await? {}
+async fn replan(tracker: &Tracker, retried: &mut Instant) -> Result<()> {
+    while tracker.catch_up().await? {}
     if retried.elapsed() >= REFUSED_PAUSE && tracker.state().is_some_and(|state| state.has_refusals) {
         *retried = Instant::now();
-        tracker.refresh(database).await?;
+        tracker.refresh().await?;
     }
     Ok(())
 }

@@ -6,34 +6,46 @@ use std::time::Duration;
 use async_trait::async_trait;
 use freshline_core::backend::{Binding, Loaded, Query, QuerySpec, Source};
 use freshline_core::{Error, Members, Part, Parts, Result, Rows, Tag, Template, Version, limits};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::Type;
 
 use super::batch::{Batch, Gives, Output, Ran, Step};
-use crate::catalog::name::Dialect;
-use crate::postgres::connection::errors;
-use crate::postgres::connection::pool::Pool;
-use crate::postgres::{Postgres, string, unsteady};
-use crate::query::description::{Parameter, refused};
-use crate::query::key_query::{KEY_ROWS, KeyQuery};
-use crate::query::plan::{Plan, Probe, probed_version};
-use crate::query::planned::Planned;
-use crate::query::rows::BatchSize;
-use crate::query::statement::Statement;
+use crate::catalog::Dialect;
+use crate::postgres::connection::{Pool, Pools, errors, string, unsteady};
+use crate::query::{
+    BatchSize, KEY_ROWS, KeyQuery, Parameter, Plan, Planned, Probe, Statement, Tracker, probed_version,
+    refused,
+};
 
 /// With no poll to notice a migration, failing loads look at the schema again, at most this often.
 const REPLAN_PAUSE: Duration = Duration::from_secs(1);
 
+/// Prepares queries, and lends them its connections. Clones share everything.
+#[derive(Clone)]
+pub(crate) struct PostgresSource {
+    pools: Arc<Pools>,
+    tracker: Arc<Tracker>,
+    namespace: String,
+    /// When a failed load last had the schema read again.
+    replanned: Arc<Mutex<Option<Instant>>>,
+}
+
+impl PostgresSource {
+    pub(crate) fn new(pools: Arc<Pools>, tracker: Arc<Tracker>, namespace: &str) -> Self {
+        Self { pools, tracker, namespace: namespace.into(), replanned: Arc::default() }
+    }
+}
+
 #[async_trait]
-impl Source for Postgres {
+impl Source for PostgresSource {
     fn identity(&self) -> String {
-        self.session.identity().to_owned()
+        self.pools.session.identity().to_owned()
     }
 
     fn incarnation(&self) -> u64 {
-        self.session.incarnation()
+        self.pools.session.incarnation()
     }
 
     fn spell(&self, tag: &Tag) -> Option<Tag> {
@@ -45,48 +57,22 @@ impl Source for Postgres {
     }
 
     async fn prepare_all(&self, specs: &[QuerySpec]) -> Result<Vec<Result<Arc<dyn Query>>>> {
-        Ok(self.tracker.prepare_all(specs, self).await?.into_iter().map(|it| self.query(it)).collect())
+        let query = |planned| Arc::new(Prepared { source: self.clone(), planned }) as Arc<dyn Query>;
+        Ok(self.tracker.prepare_all(specs).await?.into_iter().map(|planned| planned.map(query)).collect())
     }
 
     fn has_replica(&self) -> bool {
-        self.replica.is_some() && self.settings.log
+        self.pools.replica.is_some() && self.tracker.has_log()
     }
 
     async fn record_stamp(&self, stamp: &[u8]) -> Result<()> {
         let sql = "INSERT INTO freshline.freshline_stamps VALUES ($1, $2) ON CONFLICT (namespace) DO UPDATE SET stamp = $2";
-        self.chores
-            .query(sql, &[(&self.settings.namespace, Type::TEXT), (&stamp, Type::BYTEA)])
-            .await
-            .map(drop)
-    }
-}
-
-impl Postgres {
-    /// See [`Backend::denial`](crate::backend::Backend::denial). Privileges are checked only when a statement runs.
-    pub(crate) async fn try_reading(&self, statement: &Statement) -> Result<Option<String>> {
-        let steps = [privilege_check(&statement.text, statement.parameters)];
-        let keys = [std::iter::repeat_n(Part::NULL, statement.parameters).collect()];
-        let size = BatchSize::default();
-        let batch = Batch { opening: None, steps: &steps, keys: &keys, size: &size, is_prepared: false };
-        let connection = self.loads.take().await?;
-        let ran = batch.run(&connection).await;
-        match connection.end(ran.and_then(|mut ran| ran.outputs.swap_remove(0))) {
-            Err(error) if errors::is_passing(&error) => Err(errors::unavailable(&error)),
-            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-                Ok(Some(format!("{}: GRANT it to the role in source.url", errors::describe(&error))))
-            }
-            // Any other fault is the planning's to name, or comes from the NULLs.
-            _ => Ok(None),
-        }
-    }
-
-    fn query(&self, planned: Result<Arc<Planned>>) -> Result<Arc<dyn Query>> {
-        Ok(Arc::new(Prepared { database: self.this.upgrade().ok_or_else(unsteady)?, planned: planned? }))
+        self.pools.chores.execute(sql, &[&self.namespace, &stamp]).await
     }
 }
 
 struct Prepared {
-    database: Arc<Postgres>,
+    source: PostgresSource,
     planned: Arc<Planned>,
 }
 
@@ -220,16 +206,15 @@ impl Prepared {
 
     /// Looks at the schema again after the database has refused a statement.
     async fn replan(&self) {
-        let database = &*self.database;
         {
-            let mut last = database.replanned.lock();
+            let mut last = self.source.replanned.lock();
             if last.is_some_and(|last| last.elapsed() < REPLAN_PAUSE) {
                 return;
             }
             *last = Some(Instant::now());
         }
         let is_this = |query: &Planned| std::ptr::eq(query, &*self.planned);
-        if let Err(error) = database.tracker.refresh_and_replan(database, is_this).await {
+        if let Err(error) = self.source.tracker.refresh_and_replan(is_this).await {
             tracing::debug!(%error, "could not look at the schema after a failed load");
         }
     }
@@ -298,12 +283,12 @@ impl Query for Prepared {
     }
 
     async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Loaded>>> {
-        Ok(self.load_from(&self.database.loads, None, keys).await?.answers)
+        Ok(self.load_from(&self.source.pools.loads, None, keys).await?.answers)
     }
 
     async fn load_replica(&self, keys: &[Parts]) -> Result<Option<(Vec<u8>, Vec<Result<Loaded>>)>> {
-        let Some(replica) = &self.database.replica else { return Ok(None) };
-        let namespace = string(&self.database.settings.namespace);
+        let Some(replica) = &self.source.pools.replica else { return Ok(None) };
+        let namespace = string(&self.source.namespace);
         let sql = format!("SELECT stamp FROM freshline.freshline_stamps WHERE namespace = {namespace}");
         let opening = Step { sql, parameters: 0, gives: Gives::Rows };
         let Answers { opened, answers } = self.load_from(replica, Some(&opening), keys).await?;
@@ -320,11 +305,30 @@ impl Query for Prepared {
         // A `version_query` need not read the query's tables, so it would not notice that a grant is gone.
         let opening = probe.separate.then(|| privilege_check(&plan.sql, plan.parameters.len()));
         let read = |_: &Parts, outputs: Vec<Output<'_>>| Ok(outputs.into_iter().next().and_then(version));
-        let probed =
-            self.run(&self.database.loads, opening.as_ref(), &[probe_step(&plan, probe)], keys, read).await;
+        let probed = self
+            .run(&self.source.pools.loads, opening.as_ref(), &[probe_step(&plan, probe)], keys, read)
+            .await;
         if matches!(probed, Err(Error::Config(_))) {
             self.replan().await;
         }
         Ok(probed?.answers.into_iter().map(|version| version.ok().flatten()).collect())
+    }
+}
+
+/// The privilege that the role lacks to run `statement`. PostgreSQL only checks those when a statement runs.
+pub(crate) async fn missing_privilege(loads: &Arc<Pool>, statement: &Statement) -> Result<Option<String>> {
+    let steps = [privilege_check(&statement.text, statement.parameters)];
+    let keys = [std::iter::repeat_n(Part::NULL, statement.parameters).collect()];
+    let size = BatchSize::default();
+    let batch = Batch { opening: None, steps: &steps, keys: &keys, size: &size, is_prepared: false };
+    let connection = loads.take().await?;
+    let ran = batch.run(&connection).await;
+    match connection.end(ran.and_then(|mut ran| ran.outputs.swap_remove(0))) {
+        Err(error) if errors::is_passing(&error) => Err(errors::unavailable(&error)),
+        Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+            Ok(Some(format!("{}: GRANT it to the role in source.url", errors::describe(&error))))
+        }
+        // Any other fault is the planning's to name, or comes from the NULLs.
+        _ => Ok(None),
     }
 }

@@ -5,9 +5,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio_postgres::Row;
 
-use crate::query::plan::Plan;
-use crate::query::rows::{RowWriter, too_large, write_string};
-use crate::query::shape::Shape;
+use crate::query::{Plan, RowWriter, Shape, too_large, write_string};
 
 /// Adds one row, given as a JSON object, to a key's answer. NULL stands for a row that was too large to send,
 /// and an array holds the sets of keys that were selected.
@@ -97,7 +95,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::tests::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn no_digit_inside_json_is_lost_and_no_text_is_changed(number in "-?[1-9][0-9]{0,24}(\\.[0-9]{1,24})?", text in r#"[1"\\x é-]{0,30}"#) {

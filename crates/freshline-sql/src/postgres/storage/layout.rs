@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::postgres::install::migration::fill;
-use crate::postgres::string;
+use crate::postgres::connection::{fill, string};
 
 /// Raised when the tables change. `layout.sql` migrates the rows of each earlier format.
 pub(crate) const FORMAT: i32 = 2;

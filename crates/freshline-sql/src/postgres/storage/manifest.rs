@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::layout::{FORMAT, Layout};
-use crate::catalog::subscriber::Subscriber;
-use crate::catalog::watch::{Watch, Watches};
-use crate::postgres::connection::socket::Connection;
+use crate::catalog::{Subscriber, Watch, Watches};
+use crate::postgres::connection::Connection;
 
 /// What installations have stored.
 #[derive(Default, Deserialize)]

@@ -3,3 +3,7 @@
 pub(crate) mod layout;
 pub(crate) mod manifest;
 pub(crate) mod trigger;
+
+pub(crate) use self::layout::jsonb;
+pub(crate) use self::manifest::{Edit, Manifest, Standing, Watched};
+pub(crate) use self::trigger::{KEY_CHARS, Trigger};

@@ -11,11 +11,8 @@ use freshline_core::limits::KEY_BYTES;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::layout;
-use crate::catalog::name::{Dialect, quote};
-use crate::catalog::relation::{Catalog, Column, Kind, Relation};
-use crate::catalog::spelling::{Spelling, TAG_CHARS};
-use crate::catalog::watch::Watch;
-use crate::postgres::string;
+use crate::catalog::{Catalog, Column, Dialect, Kind, Relation, Spelling, TAG_CHARS, Watch, quote};
+use crate::postgres::connection::{dollar_quoted, string};
 
 /// The number that all columns share which a watch does not list.
 const UNLISTED: u32 = Columns::WIDTH - 1;
@@ -45,15 +42,6 @@ pub(crate) fn removal(table: &str) -> String {
 /// A table's name as SQL.
 pub(crate) fn target(relation: &Relation) -> String {
     format!("{}.{}", quote(&relation.schema), quote(&relation.name))
-}
-
-/// Quotes code with a dollar tag that it does not contain.
-pub(crate) fn dollar_quoted(code: &str, tag: &str) -> String {
-    let mut tag = format!("${tag}");
-    while code.contains(&format!("{tag}$")) {
-        tag.push('_');
-    }
-    format!("{tag}${code}{tag}$")
 }
 
 pub(crate) struct Trigger<'a> {

@@ -8,8 +8,7 @@ use sqlparser::ast::{
     Value, Visit, Visitor, visit_expressions, visit_expressions_mut,
 };
 
-use crate::catalog::name::Dialect;
-use crate::catalog::spelling::{Collation, Spelling};
+use crate::catalog::{Collation, Dialect, Spelling};
 use crate::query::statement::parameter_index;
 
 /// The expression inside any parentheses.

@@ -11,7 +11,7 @@ use sqlparser::ast::{Array, BinaryOperator, Expr, FunctionArgExpr, InTarget, Que
 use super::ast::{arguments, identifiers, is_constant, keeps_value, operands, parameter, uncast, unwrapped};
 use super::reading::{Comparand, Equality, Origin, Reading, Restriction, Slot, compare_alike};
 use super::scope::{Items, Reference};
-use crate::catalog::name::Dialect;
+use crate::catalog::Dialect;
 use crate::query::lists::array_elements;
 
 /// What the names and subqueries of the SELECTs so far have turned out to mean, by their addresses.

@@ -13,10 +13,8 @@ use super::key_source::{self, Constant};
 use super::reading::{
     Clause, Comparand, Equality, Mention, Outermost, OutermostColumn, Place, Reading, Slot, Use,
 };
-use super::{syntax, unspellable};
-use crate::catalog::name::{Dialect, quote};
-use crate::catalog::relation::Column;
-use crate::catalog::spelling::{Collation, Spelling};
+use super::syntax;
+use crate::catalog::{Collation, Column, Dialect, Spelling, quote};
 use crate::query::description::{Description, Parameter, UniqueIndex};
 use crate::query::key_query::{KeyQuery, KeySet};
 use crate::query::reads::{Match, Values};
@@ -223,7 +221,7 @@ impl<'r, 'a> Planner<'r, 'a> {
         let mut usable = Usable { clause, values: 0, rows: 0, is_root: true };
         for Equality { column, comparand } in clause {
             if !column.can_tag() {
-                return Err(Some(unspellable(column)));
+                return Err(Some(column.why_untagged()));
             }
             let (values, is_known) = match comparand {
                 Comparand::Constant(expr) => {

@@ -7,8 +7,7 @@ use sqlparser::ast::{Expr, GroupByExpr, OrderByKind, Select};
 use super::ast::identifiers;
 use super::reading::{Origin, Reading};
 use super::scope::{self, Reference, Scope};
-use crate::catalog::name::Dialect;
-use crate::catalog::relation::{Kind, Relation};
+use crate::catalog::{Dialect, Kind, Relation};
 
 /// The column of the FROM that `expr` names, unless the name could also mean something else.
 pub(super) fn column<'a>(expr: &Expr, scope: &Scope<'a>, dialect: Dialect) -> Option<Reference<'a>> {

@@ -3,9 +3,7 @@
 use sqlparser::ast::{DataType, Expr, Value};
 
 use super::ast::{is_printable, keeps_value, parameter, uncast};
-use crate::catalog::name::Dialect;
-use crate::catalog::relation::Column;
-use crate::catalog::spelling::{Collation, Spelling};
+use crate::catalog::{Collation, Column, Dialect, Spelling};
 use crate::query::description::Parameter;
 use crate::query::reads::Values;
 

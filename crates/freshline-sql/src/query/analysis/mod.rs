@@ -26,9 +26,7 @@ use super::description::{ColumnSet, Description, Parameter, Usage};
 use super::key_query::{KeyQuery, end_of_columns};
 use super::reads::Read;
 use super::statement::Statement;
-use crate::catalog::relation::{Catalog, Column, Kind, Relation};
-use crate::catalog::spelling::{Collation, Spelling};
-use crate::catalog::watch::obstacle;
+use crate::catalog::{Catalog, Collation, Kind, Relation, Spelling, obstacle};
 
 pub(crate) use self::syntax::{call_in_index, restate, unique_index};
 
@@ -139,18 +137,6 @@ pub(crate) fn explain(refusal: &Error, statement: &Statement, catalog: &Catalog)
     // Our reading may be wrong, so it is only quoted if the database complains of the same name.
     let unknown = unknown.filter(|(name, _)| cause.contains(name)).map(|(_, error)| error);
     unknown.or_else(|| statement.misnumbering.clone()).unwrap_or_else(|| refusal.clone())
-}
-
-/// Why no tag can name this column.
-pub(crate) fn unspellable(column: &Column) -> String {
-    if column.is_virtual {
-        format!("{} is computed when read: make it a stored column", column.name)
-    } else {
-        format!(
-            "equal values of {} ({}) can be spelled in several ways: give it a unique index, or select by another column",
-            column.name, column.type_name
-        )
-    }
 }
 
 impl Analysis {

@@ -20,9 +20,7 @@ use super::reading::{
 };
 use super::scope::{self, Columns, Item, Items, LeftJoin, NamedColumn, Reference, Scope};
 use super::{grouping, guard, syntax};
-use crate::catalog::name::{Dialect, suggest};
-use crate::catalog::relation::{Catalog, Kind};
-use crate::catalog::spelling::{Collation, SQLITE_TIME_FUNCTIONS, Spelling};
+use crate::catalog::{Catalog, Collation, Dialect, Kind, SQLITE_TIME_FUNCTIONS, Spelling, suggest};
 use crate::query::description::{Description, Parameter};
 use crate::query::statement::is_among;
 

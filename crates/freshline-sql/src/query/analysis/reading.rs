@@ -6,8 +6,7 @@ use std::ops::Range;
 use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Location;
 
-use crate::catalog::relation::{Column, Relation};
-use crate::catalog::spelling::Spelling;
+use crate::catalog::{Column, Relation, Spelling};
 
 /// The query has syntax that is not understood, so nothing that was found in it can be relied on.
 pub(super) struct Unreadable;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use sqlparser::ast::Ident;
 
 use super::reading::{Origin, OutermostColumn, Restriction, Unreadable};
-use crate::catalog::name::{Dialect, quote};
+use crate::catalog::{Dialect, quote};
 
 /// The columns that a table, a derived table or a function gives.
 #[derive(Debug, Clone, Default)]

@@ -15,7 +15,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use crate::catalog::name::Dialect;
+use crate::catalog::Dialect;
 use crate::query::description::UniqueIndex;
 use crate::query::statement::is_among;
 

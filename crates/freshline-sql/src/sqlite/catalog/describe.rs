@@ -11,17 +11,12 @@ use parking_lot::Mutex;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::{Connection, OptionalExtension};
 
-use crate::catalog::name::{Dialect, quote};
-use crate::catalog::relation::{Catalog, Kind, Relation};
-use crate::catalog::table::Field;
-use crate::query::analysis;
-use crate::query::description::{
-    ColumnSet, Description, UniqueIndex, Usage, bad_parameter, changing, not_a_select, refused,
-    unused_parameter,
+use crate::catalog::{Catalog, Dialect, Field, Kind, Relation, quote};
+use crate::query::{
+    ColumnSet, Description, UniqueIndex, Usage, after_keyword, analysis, bad_parameter, changing, is_among,
+    not_a_select, parameter_index, refused, unused_parameter,
 };
-use crate::query::statement::{after_keyword, is_among, parameter_index};
-use crate::sqlite::connection::clock;
-use crate::sqlite::connection::errors::{Outcome, is_statements_fault};
+use crate::sqlite::connection::{Outcome, clock, is_statements_fault};
 
 /// The table-valued functions that read nothing but their arguments.
 const JSON_TABLES: &str = "json_each json_tree jsonb_each jsonb_tree";

@@ -3,22 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 
 use freshline_core::backend::Columns;
-use rusqlite::{Connection, Params, Row};
+use rusqlite::Connection;
 
-use crate::catalog::name::Dialect;
-use crate::catalog::relation::{Catalog, Column, Kind, Relation};
-use crate::catalog::schema::{Installed, Schema};
-use crate::catalog::table::ForeignKey;
-use crate::catalog::watch::Watch;
+use crate::catalog::{Catalog, Column, Dialect, ForeignKey, Installed, Kind, Relation, Schema, Watch};
+use crate::query::after_keyword;
 use crate::query::analysis::call_in_index;
-use crate::query::statement::after_keyword;
-use crate::sqlite::connection::errors::Outcome;
-use crate::sqlite::digest;
-use crate::sqlite::storage::tables::{Storage, Table};
-use crate::sqlite::storage::triggers::{
-    IndexedColumn, Keys, RENAME_GUARD, ROWID_NAMES, Trigger, UniqueIndex, triggers,
+use crate::sqlite::connection::{Outcome, rows};
+use crate::sqlite::storage::triggers::triggers;
+use crate::sqlite::storage::{
+    IndexedColumn, Keys, RENAME_GUARD, ROWID_NAMES, Storage, Table, Trigger, UniqueIndex, digest, value,
 };
-use crate::sqlite::storage::value;
 
 /// The schema, with what only the writing of triggers needs.
 pub(crate) struct Survey {
@@ -121,15 +115,6 @@ impl Survey {
             format!("its trigger {wrong} is missing")
         })
     }
-}
-
-pub(crate) fn rows<T>(
-    db: &Connection,
-    sql: &str,
-    parameters: impl Params,
-    read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-) -> Outcome<Vec<T>> {
-    Ok(db.prepare_cached(sql)?.query_map(parameters, read)?.collect::<rusqlite::Result<_>>()?)
 }
 
 fn read_columns(db: &Connection, relation: &mut Relation, strict: bool) -> Outcome<Keys> {

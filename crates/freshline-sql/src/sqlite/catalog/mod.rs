@@ -1,4 +1,10 @@
 //! Reads the catalog and what is installed, and asks SQLite what a statement reads.
 
-pub(crate) mod describe;
-pub(crate) mod inventory;
+mod describe;
+mod inspector;
+mod inventory;
+mod refresher;
+
+pub(crate) use self::inspector::SqliteInspector;
+pub(crate) use self::inventory::Survey;
+pub(crate) use self::refresher::Refresher;

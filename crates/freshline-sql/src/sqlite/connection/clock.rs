@@ -11,10 +11,8 @@ use rusqlite::types::{ToSqlOutput, Value};
 use rusqlite::{Connection, params_from_iter};
 use sqlparser::tokenizer::Token;
 
-use crate::catalog::name::Dialect;
-use crate::catalog::spelling::SQLITE_TIME_FUNCTIONS;
-use crate::query::description::changing;
-use crate::query::statement::{is_among, tokens};
+use crate::catalog::{Dialect, SQLITE_TIME_FUNCTIONS};
+use crate::query::{changing, is_among, tokens};
 
 thread_local! {
     /// Set when a call on this thread has read the clock. A statement runs on one thread from start to end.

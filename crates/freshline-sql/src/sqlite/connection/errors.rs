@@ -19,9 +19,7 @@ impl From<rusqlite::Error> for Failure {
         let text = error.to_string();
         Self(match error.sqlite_error_code() {
             // SQLite has no code for a missing table.
-            _ if text.starts_with("no such table: _cf_freshline_") => {
-                crate::sqlite::storage::tables::not_installed()
-            }
+            _ if text.starts_with("no such table: _cf_freshline_") => not_installed(),
             Some(ErrorCode::NotADatabase) => {
                 Error::Config("the file is not a SQLite database: check the url".into())
             }
@@ -58,4 +56,10 @@ pub(crate) fn check_format(format: i64, newest: i64) -> Result<()> {
 pub(crate) fn is_statements_fault(error: &rusqlite::Error) -> bool {
     use ErrorCode::{TooBig, TypeMismatch, Unknown};
     matches!(error.sqlite_error_code(), None | Some(Unknown | TooBig | TypeMismatch))
+}
+
+pub(crate) fn not_installed() -> Error {
+    Error::Config(
+        "the change log is not installed, or is of an earlier release: run `freshline install`".into(),
+    )
 }

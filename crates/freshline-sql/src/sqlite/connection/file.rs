@@ -12,8 +12,8 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::errors::{Failure, Outcome};
+use super::reading::in_snapshot;
 use crate::source_url;
-use crate::sqlite::storage::entry::Head;
 
 /// How long work off the async threads waits for another process's lock.
 pub(crate) const BUSY: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ const WATCHERS: usize = 16;
 
 pub(crate) struct File {
     /// Absolute, with links left in, so that a link that is pointed elsewhere is followed.
-    pub(crate) path: PathBuf,
+    path: PathBuf,
     /// The [`inode`] of the file that new connections open.
     current: AtomicU64,
     /// Its lock also orders the closing of an old file before the opening of its replacement.
@@ -42,7 +42,7 @@ struct Handle {
     db: Connection,
     inode: u64,
     modified: Option<SystemTime>,
-    /// The last `data_version` of this connection, and the head's digest then.
+    /// The last `data_version` of this connection, and the [digest](File::digest_now) then.
     seen: Option<(i64, u64)>,
 }
 
@@ -72,6 +72,10 @@ impl File {
             opening_time: Mutex::default(),
             watchers: Default::default(),
         }))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Equal in all processes that share this very file. A copy has another, even at the same path on another machine.
@@ -128,8 +132,9 @@ impl File {
         reading.await
     }
 
-    /// The digest of the log's head, without waiting for any lock.
-    pub(crate) fn head_digest(&self) -> Option<u64> {
+    /// What `digest` gives for the latest commit, without waiting for any lock. It only runs after a commit, so every
+    /// caller must pass the same function.
+    pub(crate) fn digest_now(&self, digest: fn(&Connection) -> Outcome<u64>) -> Option<u64> {
         let metadata = fs::metadata(&self.path).ok()?;
         let mut watcher = self.watchers.iter().find_map(Mutex::try_lock)?;
         if inode(&metadata) != self.current.load(Ordering::Acquire) {
@@ -143,7 +148,7 @@ impl File {
         let mut pragma = handle.db.prepare_cached("PRAGMA data_version").ok()?;
         let version = pragma.query_row([], |row| row.get(0)).ok()?;
         if handle.seen.is_none_or(|(seen, _)| seen != version) {
-            handle.seen = Some((version, crate::sqlite::digest(&in_snapshot(&handle.db, Head::read).ok()?)));
+            handle.seen = Some((version, in_snapshot(&handle.db, digest).ok()?));
         }
         handle.seen.map(|(_, digest)| digest)
     }
@@ -220,15 +225,6 @@ impl Handle {
         }
         Ok(())
     }
-}
-
-pub(crate) fn in_snapshot<T>(db: &Connection, work: impl FnOnce(&Connection) -> Outcome<T>) -> Outcome<T> {
-    db.prepare_cached("BEGIN")?.execute([])?;
-    let outcome = work(db);
-    if !db.is_autocommit() {
-        db.prepare_cached("COMMIT")?.execute([])?;
-    }
-    outcome
 }
 
 #[cfg(unix)]

@@ -1,6 +1,13 @@
 //! Connections to the database file, and to the file beside it.
 
 pub(crate) mod clock;
-pub(crate) mod errors;
-pub(crate) mod file;
+mod errors;
+mod file;
+mod reading;
 pub(crate) mod side;
+pub(crate) mod time;
+
+pub(crate) use self::errors::{Outcome, check_format, is_statements_fault, not_installed};
+pub(crate) use self::file::File;
+pub(crate) use self::reading::{in_snapshot, rows};
+pub(crate) use self::time::{millis, now};

@@ -4,19 +4,15 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::time::Duration;
 
-use freshline_core::backend::NodeId;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension};
 
 use super::errors::{Outcome, check_format};
 use super::file::{BUSY, File};
-use crate::sqlite::{millis, now};
 
 /// The layout of this file's tables.
 const FORMAT: i64 = 1;
 const SUFFIX: &str = "-freshline";
-const ANSWERS_KEPT: Duration = Duration::from_secs(600);
 
 /// What the relay has stored for one subscriber.
 #[derive(Default)]
@@ -32,7 +28,7 @@ pub(crate) fn open(file: &File) -> Outcome<Connection> {
     let is_new = !path.exists();
     let side = Connection::open(&path)?;
     if is_new {
-        fs::set_permissions(&path, fs::metadata(&file.path)?.permissions())?;
+        fs::set_permissions(&path, fs::metadata(file.path())?.permissions())?;
     }
     side.busy_timeout(BUSY)?;
     let format = side.query_row("PRAGMA user_version", [], |row| row.get(0))?;
@@ -45,7 +41,7 @@ pub(crate) fn open(file: &File) -> Outcome<Connection> {
 }
 
 /// Opens the file only if something was ever stored there.
-fn existing(file: &File) -> Outcome<Option<Connection>> {
+pub(crate) fn existing(file: &File) -> Outcome<Option<Connection>> {
     file.sibling(SUFFIX)?.exists().then(|| open(file)).transpose()
 }
 
@@ -64,24 +60,4 @@ pub(crate) fn progress(file: &File, token: i64) -> Outcome<Progress> {
         Ok(Progress { cursor, held_until, delivered_at, last_error })
     });
     Ok(stored.optional()?.unwrap_or_default())
-}
-
-pub(crate) fn answer(file: &File, question: &str, node: NodeId, text: &str) -> Outcome<()> {
-    let side = open(file)?;
-    side.execute("DELETE FROM answers WHERE at < ?1", [now() - millis(ANSWERS_KEPT)])?;
-    side.execute(
-        "REPLACE INTO answers VALUES (?1, ?2, ?3, ?4)",
-        params![question, node.0.cast_signed(), text, now()],
-    )?;
-    Ok(())
-}
-
-pub(crate) fn answers(file: &File, question: &str) -> Outcome<Vec<String>> {
-    let Some(side) = existing(file)? else { return Ok(Vec::new()) };
-    crate::sqlite::catalog::inventory::rows(
-        &side,
-        "SELECT text FROM answers WHERE question = ?1",
-        [question],
-        |row| row.get(0),
-    )
 }

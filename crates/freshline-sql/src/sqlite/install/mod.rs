@@ -1,3 +1,6 @@
 //! Installs, upgrades and removes what Freshline keeps in the database file.
 
-pub(crate) mod plan;
+mod installer;
+mod plan;
+
+pub(crate) use self::installer::SqliteInstaller;

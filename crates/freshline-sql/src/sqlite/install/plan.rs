@@ -1,25 +1,18 @@
-//! Makes the log, the triggers and the subscribers match what the namespaces need.
+//! Works out the steps that make the log, the triggers and the subscribers match what the namespaces need.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::Connection;
 use serde::Serialize;
 
-use crate::catalog::name::literal;
-use crate::catalog::subscriber::Subscriber;
-use crate::catalog::watch::{self, Held, Needs, Reconciled, Watches};
-use crate::database::Installation;
-use crate::sqlite::catalog::inventory::{Survey, rows};
-use crate::sqlite::connection::errors::Outcome;
-use crate::sqlite::connection::file::in_snapshot;
-use crate::sqlite::log::outbox::{Stored, shapes};
+use crate::catalog::{Subscriber, Watches, literal, watch};
+use crate::install::{Held, Installation, Needs, Reconciled};
+use crate::sqlite::catalog::Survey;
+use crate::sqlite::connection::{Outcome, millis, rows};
 use crate::sqlite::log::prune;
-use crate::sqlite::millis;
-use crate::sqlite::storage::tables::{self, Table};
-use crate::sqlite::storage::triggers::{Trigger, rename_guard, triggers};
-
-const WAL: &str = "PRAGMA journal_mode = WAL";
+use crate::sqlite::storage::triggers::triggers;
+use crate::sqlite::storage::{Stored, Table, Trigger, rename_guard, shapes, tables};
 
 /// One change, and what to call it.
 struct Step {
@@ -27,64 +20,16 @@ struct Step {
     sql: String,
 }
 
-pub(crate) fn is_wal(db: &Connection) -> Outcome<bool> {
-    // The mode is only known once the file has been read.
-    db.query_row("PRAGMA schema_version", [], |_| Ok(()))?;
-    Ok(db.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? == "wal")
-}
-
-pub(crate) fn turn_on_wal(db: &Connection) -> Outcome<Vec<String>> {
-    if is_wal(db)? {
-        return Ok(Vec::new());
-    }
-    let mode: String = db.query_row(WAL, [], |row| row.get(0))?;
-    if mode != "wal" {
-        let cause = "the file cannot be put in WAL mode: move it to a local disk";
-        return Err(freshline_core::Error::Config(cause.into()).into());
-    }
-    Ok(vec!["turned on WAL mode, so that reads never block the application's writes".into()])
-}
-
-/// Installs `needs` for `namespace`, or with none removes it.
-pub(crate) fn apply(
-    db: &mut Connection,
-    namespace: &str,
-    retention: Duration,
-    needs: Option<&Needs>,
-) -> Outcome<Installation> {
-    let plan = |db: &Connection| Plan::new(db, namespace, retention, needs, Extent::Differences);
-    let glance = in_snapshot(db, plan)?;
-    if glance.steps.is_empty() {
-        return Ok(glance.outcome());
-    }
-    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let plan = plan(&transaction)?;
-    plan.steps.iter().try_for_each(|step| transaction.execute_batch(&step.sql))?;
-    transaction.commit()?;
-    Ok(plan.outcome())
-}
-
-/// Every step, whether or not this file needs it, so that the script also serves another with its schema.
-pub(crate) fn script(db: &Connection, retention: Duration, needs: &Needs) -> Outcome<String> {
-    let plan = Plan::new(db, &needs.namespace, retention, Some(needs), Extent::Everything)?;
-    let steps: Vec<_> = plan.steps.into_iter().map(|step| step.sql).collect();
-    Ok(format!(
-        "-- If your migration tool opens a transaction, run the next line before it, by itself.\n{WAL};\n\n\
-         SAVEPOINT freshline;\n\n{}\nRELEASE freshline;\n",
-        steps.join("\n")
-    ))
-}
-
 /// Which steps a plan includes.
 #[derive(Clone, Copy, PartialEq)]
-enum Extent {
+pub(crate) enum Extent {
     Differences,
     /// Also those that would change nothing in this file.
     Everything,
 }
 
 /// The steps that take one file from what it has to what is needed.
-struct Plan {
+pub(crate) struct Plan {
     survey: Survey,
     extent: Extent,
     steps: Vec<Step>,
@@ -92,7 +37,7 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(
+    pub(crate) fn new(
         db: &Connection,
         namespace: &str,
         retention: Duration,
@@ -155,7 +100,11 @@ impl Plan {
         Ok(plan)
     }
 
-    fn outcome(self) -> Installation {
+    pub(crate) fn statements(&self) -> Vec<&str> {
+        self.steps.iter().map(|step| step.sql.as_str()).collect()
+    }
+
+    pub(crate) fn outcome(self) -> Installation {
         Installation { changes: self.steps.into_iter().map(|step| step.said).collect(), unused: self.unused }
     }
 

@@ -1,22 +1,23 @@
 //! The change log, as a node follows it.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use freshline_core::backend::{
-    Change, Columns, Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record, Resolved,
-    Triggers,
+    Change, Columns, Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record, Triggers,
 };
 use freshline_core::{Error, Result, Tag, limits};
 use rusqlite::{Connection, TransactionBehavior, params_from_iter};
 
-use crate::sqlite::catalog::inventory;
-use crate::sqlite::connection::errors::Outcome;
-use crate::sqlite::connection::side;
-use crate::sqlite::storage::entry::{self, Entry, Head, Place};
-use crate::sqlite::storage::tables;
-use crate::sqlite::{Sqlite, digest, time};
+use super::operations::SqliteOperations;
+use super::prune::Pruner;
+use crate::settings::Settings;
+use crate::sqlite::connection::time::time;
+use crate::sqlite::connection::{Outcome, not_installed, rows};
+use crate::sqlite::shared::Shared;
+use crate::sqlite::storage::{Entry, Head, Place, digest, entry};
 
 /// A node that is this many rows behind starts afresh, which is quicker than reading them.
 const FAR_BEHIND: i64 = 2_000_000;
@@ -32,22 +33,53 @@ struct Found {
     summaries: Vec<Change>,
 }
 
+/// The change log, as a node follows it.
+pub(crate) struct SqliteLog {
+    shared: Arc<Shared>,
+    pruner: Pruner,
+    operations: SqliteOperations,
+}
+
+impl SqliteLog {
+    pub(crate) fn new(shared: Arc<Shared>, settings: &Settings) -> Self {
+        let pruner = Pruner::new(shared.file.clone(), settings);
+        Self { pruner, operations: SqliteOperations::new(shared.file.clone()), shared }
+    }
+
+    /// Puts back the tables that a migration has dropped. Says whether any were missing.
+    async fn repair(&self) -> Result<bool> {
+        let Some(backup) = self.shared.inspector.backup() else { return Ok(false) };
+        let pruning = self.pruner.trigger().clone();
+        let is_repaired = self.shared.file.run(move |db| backup.restore(db, &pruning)).await?;
+        if is_repaired {
+            tracing::warn!(
+                "Freshline's tables were dropped, which fails every write to a watched table, and are back now: \
+                 have your migration tool leave the tables named _cf_freshline_* alone"
+            );
+        }
+        Ok(is_repaired)
+    }
+}
+
 #[async_trait]
-impl Log for Sqlite {
+impl Log for SqliteLog {
     async fn poll(&self, from: Option<&Position>, _: Option<NodeId>) -> Result<Poll> {
-        let prepared = self.prepared.load(Ordering::Acquire);
+        let prepared = self.shared.prepared.load(Ordering::Acquire);
         let look = async || {
             let from = from.cloned();
-            let found = self.file.read(move |db| read(db, from.as_ref())).await?;
+            let found = self.shared.file.read(move |db| read(db, from.as_ref())).await?;
             // A restore can bring back a `schema_version` with another schema.
-            let state = self.state_for(found.head.schema, found.floor.is_some()).await?;
-            if state.schema.lease.is_some() { Ok((found, state)) } else { Err(tables::not_installed()) }
+            let state = match found.floor {
+                Some(_) => self.shared.refresher.refresh(&found.head).await?,
+                None => self.shared.refresher.state_at(&found.head).await?,
+            };
+            if state.schema.lease.is_some() { Ok((found, state)) } else { Err(not_installed()) }
         };
         let (Found { head, floor, mut entries, summaries }, state) = match look().await {
             Err(Error::Config(_)) if self.repair().await? => look().await?,
             looked => looked?,
         };
-        if !self.may_fail_midway.load(Ordering::Acquire) {
+        if !self.shared.inspector.may_fail_midway() {
             Entry::drop_undisturbed(&mut entries);
         }
         let (schema, is_long) = (state.schema.clone(), entries.len() > 1000);
@@ -55,7 +87,7 @@ impl Log for Sqlite {
             let changes = entries.iter().flat_map(|entry| entry.changes(&schema));
             cut_down(changes.chain(summaries).collect())
         };
-        let changes = if is_long { self.file.run(|_| Ok(decode())).await? } else { decode() };
+        let changes = if is_long { self.shared.file.run(|_| Ok(decode())).await? } else { decode() };
         Ok(Poll {
             position: head.position(head.last),
             floor: floor.map(|place| head.position(place)),
@@ -73,16 +105,21 @@ impl Log for Sqlite {
     }
 
     fn cursor(&self) -> Option<u64> {
-        Some(self.file.head_digest()?.wrapping_add(self.prepared.load(Ordering::Acquire)))
+        Some(
+            self.shared
+                .file
+                .digest_now(|db| Ok(digest(&Head::read(db)?)))?
+                .wrapping_add(self.shared.prepared.load(Ordering::Acquire)),
+        )
     }
 
     async fn position(&self) -> Result<Position> {
-        self.file.read(Head::read).await.map(|head| head.position(head.last))
+        self.shared.file.read(Head::read).await.map(|head| head.position(head.last))
     }
 
     async fn confirms(&self, position: &Position) -> Result<bool> {
         let place = Place::of(position);
-        self.file.read(move |db| Head::read(db)?.has(db, place)).await
+        self.shared.file.read(move |db| Head::read(db)?.has(db, place)).await
     }
 
     async fn append(&self, invalidations: &[Invalidation], origin: &Origin) -> Result<()> {
@@ -94,7 +131,7 @@ impl Log for Sqlite {
             }
             _ => None,
         };
-        let appending = self.file.run(move |db| {
+        let appending = self.shared.file.run(move |db| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             Head::read(&transaction)?;
             transaction.prepare_cached(&sql.text)?.execute(params_from_iter(&sql.parameters))?;
@@ -108,52 +145,15 @@ impl Log for Sqlite {
     }
 
     async fn prune(&self) -> Result<()> {
-        self.prune_if_due().await
+        self.pruner.prune_if_due().await
     }
 
     fn triggers(&self) -> Option<&dyn Triggers> {
-        Some(self)
+        Some(&*self.shared.tracker)
     }
 
     fn operations(&self) -> &dyn Operations {
-        self
-    }
-}
-
-impl Triggers for Sqlite {
-    fn resolve(&self, tag: &Tag) -> Result<Resolved> {
-        self.tracker.known()?.resolve(tag)
-    }
-
-    fn resolve_columns(&self, tag: &Tag, names: &[String]) -> Result<Columns> {
-        self.tracker.known()?.resolve_columns(tag, names)
-    }
-
-    fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
-        self.tracker.state().is_some_and(|state| state.is_versioned_by(tag, column))
-    }
-}
-
-#[async_trait]
-impl Operations for Sqlite {
-    async fn records(&self, limit: usize) -> Result<Vec<Record>> {
-        let reading = self.file.read(move |db| {
-            let sql = "SELECT record FROM _cf_freshline_records ORDER BY id DESC LIMIT ?1";
-            let texts: Vec<String> =
-                inventory::rows(db, sql, [i64::try_from(limit).unwrap_or(-1)], |row| row.get(0))?;
-            texts.iter().map(|text| Ok(serde_json::from_str(text)?)).collect()
-        });
-        reading.await
-    }
-
-    async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
-        let (file, question, text) = (self.file.clone(), question.to_owned(), text.to_owned());
-        self.file.run(move |_| side::answer(&file, &question, node, &text)).await
-    }
-
-    async fn replies(&self, question: &str) -> Result<Vec<String>> {
-        let (file, question) = (self.file.clone(), question.to_owned());
-        self.file.run(move |_| side::answers(&file, &question)).await
+        &self.operations
     }
 }
 
@@ -186,7 +186,7 @@ fn summarise(db: &Connection, start: Place, count: i64) -> Outcome<(Vec<Change>,
         "SELECT relation, count(*), min(id), max(id), max(mask), max(at) FROM _cf_freshline_log WHERE id > ?1
                GROUP BY relation ORDER BY relation LIKE '@%', count(*) DESC";
     let (mut summaries, mut covered) = (Vec::new(), 0);
-    for row in inventory::rows(db, sql, [start.id], |row| row.try_into())? {
+    for row in rows(db, sql, [start.id], |row| row.try_into())? {
         let (table, rows, first, last, mask, at): (String, i64, i64, i64, i64, i64) = row;
         if count - covered <= DETAILED_ROWS {
             break;

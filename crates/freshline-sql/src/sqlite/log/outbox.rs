@@ -1,95 +1,44 @@
 //! The change log, as the relay reads it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshline_core::backend::{Batch, Cursor, Delivery, KeyedTable, Outbox, SubscriberStatus, Subscription};
+use freshline_core::backend::{
+    Batch, Cursor, Delivery, KeyedTable, Outbox, Source, SubscriberStatus, Subscription,
+};
 use freshline_core::{Event, Result, Tag};
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
-use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
-use crate::catalog::name::Dialect;
-use crate::catalog::schema::Schema;
-use crate::catalog::subscriber::{Feed, Subscriber, not_installed};
+use crate::catalog::{Dialect, Feed, Schema, Subscriber};
 use crate::query::json;
-use crate::sqlite::catalog::inventory;
-use crate::sqlite::connection::errors::Outcome;
-use crate::sqlite::connection::file::File;
-use crate::sqlite::connection::side;
-use crate::sqlite::storage::entry::{Entry, Head, Image, Kind, Place};
-use crate::sqlite::storage::tables::Table;
-use crate::sqlite::storage::value;
-use crate::sqlite::{Sqlite, digest, millis, now, time};
+use crate::sqlite::connection::time::time;
+use crate::sqlite::connection::{File, Outcome, millis, now, side};
+use crate::sqlite::shared::Shared;
+use crate::sqlite::storage::{Entry, Head, Image, Kind, Mark, Stored, digest, shapes, value};
 
 /// While a table's trigger is missing, its subscribers get a whole-table event this often.
 const REMINDER_MS: i64 = 60_000;
 
-/// A subscriber, as `install` stored it.
-pub(crate) struct Stored {
-    pub(crate) subscriber: Subscriber,
-    /// Names its progress in the side file, so that a later subscriber of the same name starts anew.
-    token: i64,
-    start: String,
+/// The log, as the relay of one namespace reads it.
+pub(crate) struct SqliteOutbox {
+    shared: Arc<Shared>,
+    source: Arc<dyn Source>,
+    namespace: String,
 }
 
-/// What a [`Cursor`] holds.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Mark {
-    #[serde(flatten)]
-    pub(crate) place: Place,
-    /// See [`shapes`].
-    shapes: BTreeMap<String, u64>,
-}
-
-impl Stored {
-    /// The subscribers of one namespace or of all, by name.
-    pub(crate) fn all(db: &Connection, namespace: Option<&str>) -> Outcome<Vec<Self>> {
-        Self::in_table(db, &Table::Subscribers.name(), namespace)
+impl SqliteOutbox {
+    pub(crate) fn new(shared: Arc<Shared>, source: Arc<dyn Source>, namespace: &str) -> Self {
+        Self { shared, source, namespace: namespace.into() }
     }
 
-    /// The same from `table`, which may be that of an earlier format.
-    pub(crate) fn in_table(db: &Connection, table: &str, namespace: Option<&str>) -> Outcome<Vec<Self>> {
-        let sql = format!(
-            "SELECT definition, token, start FROM {table} WHERE namespace = coalesce(?1, namespace) ORDER BY name"
-        );
-        let rows: Vec<(String, i64, String)> = inventory::rows(db, &sql, [namespace], |row| row.try_into())?;
-        let read = |(text, token, start): (String, _, _)| {
-            Ok(Self { subscriber: serde_json::from_str(&text)?, token, start })
-        };
-        rows.into_iter().map(read).collect()
-    }
-
-    fn named(db: &Connection, namespace: &str, name: &str) -> Outcome<Self> {
-        let found =
-            Self::all(db, Some(namespace))?.into_iter().find(|it| it.subscriber.subscription.name == name);
-        Ok(found.ok_or_else(|| not_installed(name))?)
-    }
-
-    pub(crate) fn acknowledged(&self, file: &File) -> Outcome<Mark> {
-        Ok(serde_json::from_str(side::progress(file, self.token)?.cursor.as_ref().unwrap_or(&self.start))?)
-    }
-}
-
-/// For each of a subscriber's tables, a value that changes when rows may have changed with no log row.
-pub(crate) fn shapes(subscriber: &Subscriber, schema: &Schema) -> BTreeMap<String, u64> {
-    let shape = |table: &String| {
-        let columns = schema.catalog.relations.get(table).into_iter().flat_map(|it| &it.columns);
-        (table.clone(), digest(&columns.map(|it| (&it.name, &it.type_name)).collect::<Vec<_>>()))
-    };
-    subscriber.feeds.keys().map(shape).collect()
-}
-
-impl Sqlite {
     /// Runs one statement on the side file, with the subscriber's token as `?1`. Says whether a row changed.
     async fn update(&self, name: &str, sql: &'static str, values: Vec<Value>) -> Result<bool> {
-        let (file, namespace, name) = (self.file.clone(), self.namespace.clone(), name.to_owned());
-        let updating = self.file.run(move |db| {
-            let token = Value::Integer(Stored::named(db, &namespace, &name)?.token);
+        let (file, namespace, name) = (self.shared.file.clone(), self.namespace.clone(), name.to_owned());
+        let updating = self.shared.file.run(move |db| {
+            let token = Value::Integer(Stored::named(db, &namespace, &name)?.token());
             Ok(side::open(&file)?.execute(sql, params_from_iter([token].into_iter().chain(values)))? > 0)
         });
         updating.await
@@ -97,10 +46,10 @@ impl Sqlite {
 }
 
 #[async_trait]
-impl Outbox for Sqlite {
+impl Outbox for SqliteOutbox {
     async fn verify(&self, subscription: &Subscription) -> Result<()> {
-        let (state, namespace) = (self.tracker.refresh(self).await?, self.namespace.clone());
-        let stored = self.file.read(move |db| Stored::all(db, Some(&namespace))).await?;
+        let (state, namespace) = (self.shared.tracker.refresh().await?, self.namespace.clone());
+        let stored = self.shared.file.read(move |db| Stored::all(db, Some(&namespace))).await?;
         let stored: Vec<_> = stored.into_iter().map(|stored| stored.subscriber).collect();
         Subscriber::verify(subscription, &stored, &state.schema)
     }
@@ -118,12 +67,13 @@ impl Outbox for Sqlite {
     }
 
     async fn fetch(&self, subscription: &Subscription, from: Option<&Cursor>, limit: usize) -> Result<Batch> {
-        let head = self.file.read(Head::read).await?;
-        let schema = self.state_for(head.schema, false).await?.schema.clone();
-        let (file, namespace, name) = (self.file.clone(), self.namespace.clone(), subscription.name.clone());
+        let head = self.shared.file.read(Head::read).await?;
+        let schema = self.shared.refresher.state_at(&head).await?.schema.clone();
+        let (file, namespace, name) =
+            (self.shared.file.clone(), self.namespace.clone(), subscription.name.clone());
         let (from, limit) = (from.cloned(), limit.clamp(1, 100_000) as i64);
-        let may_fail_midway = self.may_fail_midway.load(Ordering::Acquire);
-        let fetching = self.file.read(move |db| {
+        let may_fail_midway = self.shared.inspector.may_fail_midway();
+        let fetching = self.shared.file.read(move |db| {
             let stored = Stored::named(db, &namespace, &name)?;
             let from = match from {
                 Some(Cursor(text)) => serde_json::from_str(&text)?,
@@ -148,12 +98,12 @@ impl Outbox for Sqlite {
     }
 
     async fn tables(self: Arc<Self>, subscription: &Subscription) -> Result<Vec<Box<dyn KeyedTable>>> {
-        crate::query::keyed_table::tables(self, subscription).await
+        crate::query::tables(&self.shared.tracker, &self.source, subscription).await
     }
 
     async fn subscribers(&self) -> Result<Vec<SubscriberStatus>> {
-        let (file, namespace) = (self.file.clone(), self.namespace.clone());
-        let reading = self.file.read(move |db| {
+        let (file, namespace) = (self.shared.file.clone(), self.namespace.clone());
+        let reading = self.shared.file.read(move |db| {
             Stored::all(db, Some(&namespace))?.into_iter().map(|stored| status(db, &file, stored)).collect()
         });
         reading.await
@@ -161,7 +111,7 @@ impl Outbox for Sqlite {
 }
 
 fn status(db: &Connection, file: &File, stored: Stored) -> Outcome<SubscriberStatus> {
-    let (progress, place) = (side::progress(file, stored.token)?, stored.acknowledged(file)?.place);
+    let (progress, place) = (side::progress(file, stored.token())?, stored.acknowledged(file)?.place);
     let is_lost = !Head::read(db)?.has(db, place)?;
     let sql = "SELECT count(*), min(at) FROM (SELECT at FROM _cf_freshline_log WHERE id > ?1
                AND (kind IN (?2, ?3) OR ?5 AND kind = ?6) AND (relation IN (SELECT key FROM json_each(?4))

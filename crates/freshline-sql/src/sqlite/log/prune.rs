@@ -3,17 +3,16 @@
 //! No trigger can see how far subscribers are. With any, it removes only the rows that have waited too long for
 //! them, and nodes and relays prune the rest. Nobody asked for that write, so it is rare and short.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshline_core::Result;
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension};
 
-use super::outbox::Stored;
-use crate::sqlite::connection::errors::Outcome;
-use crate::sqlite::connection::file::File;
-use crate::sqlite::storage::entry::{Head, Place};
-use crate::sqlite::storage::triggers::Trigger;
-use crate::sqlite::{Sqlite, digest, millis, now};
+use crate::settings::Settings;
+use crate::sqlite::connection::{File, Outcome, millis, now};
+use crate::sqlite::storage::{Head, Place, Stored, Trigger, digest};
 
 /// How long past the retention, and for how many rows, pruning waits for a subscriber.
 const SUBSCRIBER_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -41,14 +40,32 @@ pub(crate) fn trigger(namespace: &str, retention: Duration) -> Trigger {
     Trigger { name, sql: limits.iter().fold(sql, |sql, (name, limit)| sql.replace(name, &limit.to_string())) }
 }
 
-impl Sqlite {
+/// Prunes the rows that the trigger has to leave.
+pub(crate) struct Pruner {
+    file: Arc<File>,
+    trigger: Trigger,
+    retention: Duration,
+    pruned_at: Mutex<Option<Instant>>,
+}
+
+impl Pruner {
+    pub(crate) fn new(file: Arc<File>, settings: &Settings) -> Self {
+        let (trigger, retention) =
+            (trigger(&settings.namespace, settings.log_retention), settings.log_retention);
+        Self { file, trigger, retention, pruned_at: Mutex::default() }
+    }
+
+    pub(crate) fn trigger(&self) -> &Trigger {
+        &self.trigger
+    }
+
     /// Writes at most once in half a retention, unless there is more than one call can delete.
     pub(crate) async fn prune_if_due(&self) -> Result<()> {
         if self.pruned_at.lock().is_some_and(|at| at.elapsed() < self.retention / 2) {
             return Ok(());
         }
         let (file, retention) = (self.file.clone(), millis(self.retention));
-        let trigger = trigger(&self.namespace, self.retention);
+        let trigger = self.trigger.clone();
         let looking = self
             .file
             .read(move |db| if does_it(db, &trigger)? { Ok(None) } else { due(db, &file, retention) });

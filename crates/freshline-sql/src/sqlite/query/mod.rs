@@ -1,3 +1,5 @@
 //! Runs the SQL of query caches.
 
-pub(crate) mod source;
+mod source;
+
+pub(crate) use self::source::SqliteSource;

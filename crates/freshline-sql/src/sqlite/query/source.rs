@@ -9,27 +9,32 @@ use freshline_core::{Error, Parts, Result, Tag, Template, Version};
 use rusqlite::{Connection, Statement};
 use serde_json::Value;
 
-use crate::catalog::name::Dialect;
-use crate::query::description::Parameter;
-use crate::query::key_query::{KeyQuery, Keys};
-use crate::query::plan::{Plan, Probe, probed_version};
-use crate::query::planned::Planned;
-use crate::query::rows::{BatchSize, RowWriter};
-use crate::query::statement::parameter_index;
-use crate::sqlite::Sqlite;
-use crate::sqlite::connection::clock;
-use crate::sqlite::connection::errors::{Outcome, is_statements_fault};
-use crate::sqlite::connection::file::File;
+use crate::catalog::Dialect;
+use crate::query::{
+    BatchSize, KeyQuery, Keys, Parameter, Plan, Planned, Probe, RowWriter, parameter_index, probed_version,
+};
+use crate::sqlite::connection::{File, Outcome, clock, is_statements_fault};
+use crate::sqlite::shared::Shared;
 use crate::sqlite::storage::value;
 
+pub(crate) struct SqliteSource {
+    shared: Arc<Shared>,
+}
+
+impl SqliteSource {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared }
+    }
+}
+
 #[async_trait]
-impl Source for Sqlite {
+impl Source for SqliteSource {
     fn identity(&self) -> String {
-        self.file.identity()
+        self.shared.file.identity()
     }
 
     fn spell(&self, tag: &Tag) -> Option<Tag> {
-        self.tracker.state()?.spell(tag)
+        self.shared.tracker.state()?.spell(tag)
     }
 
     async fn prepare(&self, spec: &QuerySpec) -> Result<Arc<dyn Query>> {
@@ -37,9 +42,10 @@ impl Source for Sqlite {
     }
 
     async fn prepare_all(&self, specs: &[QuerySpec]) -> Result<Vec<Result<Arc<dyn Query>>>> {
-        let planned = self.tracker.prepare_all(specs, self).await;
-        self.prepared.fetch_add(1, Ordering::AcqRel);
-        let query = |planned| Arc::new(SqliteQuery { file: self.file.clone(), planned }) as Arc<dyn Query>;
+        let planned = self.shared.tracker.prepare_all(specs).await;
+        self.shared.prepared.fetch_add(1, Ordering::AcqRel);
+        let query =
+            |planned| Arc::new(SqliteQuery { file: self.shared.file.clone(), planned }) as Arc<dyn Query>;
         Ok(planned?.into_iter().map(|planned| planned.map(query)).collect())
     }
 }

@@ -9,12 +9,9 @@ use std::time::Duration;
 use rusqlite::types::Value;
 use rusqlite::{Connection, TransactionBehavior, params_from_iter};
 
+use super::object::Trigger;
 use super::tables::{self, Storage, Table};
-use super::triggers::Trigger;
-use crate::sqlite::catalog::inventory::rows;
-use crate::sqlite::connection::errors::Outcome;
-use crate::sqlite::connection::file::in_snapshot;
-use crate::sqlite::millis;
+use crate::sqlite::connection::{Outcome, in_snapshot, millis, rows};
 
 /// A copy of the rows that say what is installed.
 pub(crate) struct Backup {

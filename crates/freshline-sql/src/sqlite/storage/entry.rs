@@ -11,15 +11,14 @@ use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
 
-use super::tables::not_installed;
 use super::value;
-use crate::catalog::name::Dialect;
-use crate::catalog::relation::{Column, Relation};
-use crate::catalog::schema::Schema;
-use crate::database::Sql;
-use crate::sqlite::catalog::inventory;
-use crate::sqlite::connection::errors::{Outcome, check_format};
-use crate::sqlite::{FORMAT, digest, time};
+use crate::backend::Sql;
+use crate::catalog::{Column, Dialect, Relation, Schema};
+use crate::sqlite::connection::time::time;
+use crate::sqlite::connection::{Outcome, check_format, not_installed, rows};
+
+/// The layout of Freshline's tables in the application's file.
+pub(crate) const FORMAT: i64 = 2;
 
 /// What a log row is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -119,7 +118,7 @@ impl Entry {
             "SELECT id, nonce, at, kind, relation, mask, version, old_row, new_row FROM _cf_freshline_log
                    WHERE id > ?1 AND (?3 = '[]' OR relation NOT IN (SELECT value FROM json_each(?3)))
                    ORDER BY id LIMIT ?2";
-        inventory::rows(db, sql, (id, limit, except), Self::read)
+        rows(db, sql, (id, limit, except), Self::read)
     }
 
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
@@ -260,4 +259,12 @@ pub(crate) fn append(invalidations: &[Invalidation], origin: &Origin) -> Sql {
         Columns::ALL.bits()
     );
     Sql { text, parameters: vec![serde_json::Value::from_iter(invalidations.iter().map(row)).to_string()] }
+}
+
+/// A hash that is equal on every node.
+pub(crate) fn digest(value: &impl std::hash::Hash) -> u64 {
+    use std::hash::Hasher;
+    let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }

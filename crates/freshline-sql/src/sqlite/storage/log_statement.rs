@@ -16,7 +16,7 @@ use std::fmt;
 
 use super::entry::Kind;
 use super::tables::Table;
-use crate::catalog::name::{literal, quote};
+use crate::catalog::{literal, quote};
 
 /// A row that a trigger can read.
 #[derive(Clone, Copy)]

@@ -2,7 +2,16 @@
 
 pub(crate) mod backup;
 pub(crate) mod entry;
-pub(crate) mod log_statement;
+mod log_statement;
+mod object;
+mod subscribers;
 pub(crate) mod tables;
 pub(crate) mod triggers;
 pub(crate) mod value;
+
+pub(crate) use self::backup::Backup;
+pub(crate) use self::entry::{Entry, Head, Image, Kind, Place, digest};
+pub(crate) use self::object::{RENAME_GUARD, Trigger};
+pub(crate) use self::subscribers::{Mark, Stored, shapes};
+pub(crate) use self::tables::{Storage, Table};
+pub(crate) use self::triggers::{IndexedColumn, Keys, ROWID_NAMES, UniqueIndex, rename_guard};

@@ -7,16 +7,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use freshline_core::Error;
 use freshline_core::backend::Columns;
 use rusqlite::{Connection, OptionalExtension};
 
-use super::entry::Kind;
-use super::triggers::Trigger;
-use crate::catalog::name::quote;
-use crate::sqlite::FORMAT;
-use crate::sqlite::catalog::inventory::rows;
-use crate::sqlite::connection::errors::{Outcome, check_format};
+use super::entry::{FORMAT, Kind};
+use super::object::Trigger;
+use crate::catalog::quote;
+use crate::sqlite::connection::{Outcome, check_format, rows};
 
 /// SQLite's default limit for one table.
 const MOST_COLUMNS: usize = 2000;
@@ -186,12 +183,6 @@ pub(crate) fn own_triggers() -> impl Iterator<Item = Trigger> {
         include_str!("filter.sql").trim_end().replace("{displaced}", &(Kind::Displaced as u8).to_string());
     let filter = Trigger { name: "freshline_log_filter".into(), sql };
     Table::DEFINITIONS.into_iter().chain([Table::Log, Table::Placeholders]).map(Table::keeper).chain([filter])
-}
-
-pub(crate) fn not_installed() -> Error {
-    Error::Config(
-        "the change log is not installed, or is of an earlier release: run `freshline install`".into(),
-    )
 }
 
 fn tables() -> String {

@@ -12,37 +12,14 @@ use std::collections::BTreeSet;
 
 use freshline_core::backend::Columns;
 
-use super::entry::Kind;
+use super::entry::{Kind, digest};
 use super::log_statement::{Expression, LogStatement, Row};
+use super::object::{RENAME_GUARD, Trigger};
 use super::value::LOGGED_CHARS;
-use crate::catalog::name::{Dialect, literal, quote};
-use crate::catalog::relation::{Column, Relation};
-use crate::catalog::spelling::Spelling;
-use crate::catalog::watch::Watch;
+use crate::catalog::{Column, Dialect, Relation, Spelling, Watch, literal, quote};
 
-/// How the name of the index that [`rename_guard`] writes ends.
-pub(crate) const RENAME_GUARD: &str = "_no_legacy_rename";
 /// The names by which any statement may set the rowid.
 pub(crate) const ROWID_NAMES: [&str; 3] = ["_rowid_", "rowid", "oid"];
-
-/// A trigger or a [`rename_guard`], with its SQL as SQLite stores it.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Trigger {
-    pub(crate) name: String,
-    pub(crate) sql: String,
-}
-
-impl Trigger {
-    pub(crate) fn removal(&self) -> String {
-        let kind = if self.name.ends_with(RENAME_GUARD) { "INDEX" } else { "TRIGGER" };
-        format!("DROP {kind} IF EXISTS {};\n", quote(&self.name))
-    }
-
-    /// The statements that put it in place of any other of its name.
-    pub(crate) fn replacement(&self) -> String {
-        format!("{}{};\n", self.removal(), self.sql)
-    }
-}
 
 /// All that decides which rows a REPLACE removes, and whether triggers run.
 #[derive(Default)]
@@ -79,7 +56,7 @@ pub(crate) fn triggers(relation: &Relation, keys: &Keys, watch: &Watch, width: u
     let columns = &relation.columns[..width.min(relation.columns.len())];
     let writer = Writer { relation, columns, keys, watch };
     // With the watch in its text, every change to a watch moves `schema_version`.
-    let mark = crate::sqlite::digest(&serde_json::to_string(watch).unwrap_or_default());
+    let mark = digest(&serde_json::to_string(watch).unwrap_or_default());
     let trigger = |suffix: &str, event: &str, body: Vec<LogStatement>| {
         let (name, table) = (format!("freshline_{}_{suffix}", relation.name), quote(&relation.name));
         let body: String = body.iter().map(|statement| format!("  {statement};\n")).collect();

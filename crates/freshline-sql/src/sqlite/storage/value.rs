@@ -6,8 +6,8 @@ use freshline_core::{Error, Result, limits};
 use rusqlite::types::{Value, ValueRef};
 use serde_json::Value as Json;
 
-use crate::catalog::spelling::{Collation, Spelling, is_fraction};
-use crate::query::rows::{too_large, write_string};
+use crate::catalog::{Collation, Spelling, is_fraction};
+use crate::query::{too_large, write_string};
 
 /// A trigger logs this much of a text or a blob.
 pub(crate) const LOGGED_CHARS: usize = 4096;
@@ -163,7 +163,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::tests::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn what_sqlite_quotes_reads_back(text in "[',Xé a\n]{0,6}", bytes: Vec<u8>, integer: i64, real in -1e9..1e9f64) {

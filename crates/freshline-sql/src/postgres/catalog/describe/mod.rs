@@ -21,15 +21,11 @@ use tokio_postgres::types::{Kind, Type};
 
 use self::objects::{Objects, Wanted};
 use super::types::Types;
-use crate::catalog::name::{Dialect, quote};
-use crate::catalog::spelling::clock_words;
-use crate::catalog::table::Field;
-use crate::postgres::connection::errors;
-use crate::postgres::connection::pool::{Pool, Transaction};
-use crate::postgres::connection::socket::Connection;
-use crate::query::analysis;
-use crate::query::description::{
-    ColumnSet, Description, Descriptions, Parameter, Usage, bad_parameter, changing, not_a_select, refused,
+use crate::catalog::{Dialect, Field, clock_words, quote};
+use crate::postgres::connection::{Connection, Pool, Transaction, errors};
+use crate::query::{
+    ColumnSet, Description, Descriptions, Parameter, Usage, analysis, bad_parameter, changing, not_a_select,
+    refused,
 };
 
 /// How many of the clock's words in one statement are each tried by themselves.
@@ -56,12 +52,12 @@ pub(crate) async fn describe(pool: &Arc<Pool>, statements: &[String], types: &Ty
             descriptions.insert(sql.clone(), describer.describe(sql).await);
         }
     }
-    if describer.has_looked_up_types && !connection.direct {
+    if describer.has_looked_up_types && !connection.is_direct() {
         // A pooler discards a session whose client left in mid-transaction.
         connection.close();
         return Ok(descriptions);
     }
-    connection.client.clear_type_cache();
+    connection.client().clear_type_cache();
     let ended = connection.run("ROLLBACK").await;
     connection.end(ended).map(|()| descriptions)
 }
@@ -128,7 +124,7 @@ impl Describer<'_> {
     }
 
     async fn prepare(&mut self, sql: &str) -> Result<Statement, tokio_postgres::Error> {
-        let statement = self.connection.client.prepare(sql).await?;
+        let statement = self.connection.client().prepare(sql).await?;
         let mut types = statement.columns().iter().map(|it| it.type_()).chain(statement.params());
         self.has_looked_up_types |= types.any(|it| Type::from_oid(it.oid()).is_none());
         Ok(statement)
@@ -146,7 +142,7 @@ impl Describer<'_> {
             "CREATE FUNCTION pg_temp.freshline_query({}) RETURNS void LANGUAGE sql BEGIN ATOMIC\n{sql}\n;END",
             types.collect::<Vec<_>>().join(", ")
         );
-        let client = &self.connection.client;
+        let client = self.connection.client();
         client.query_typed(&creation, &[]).await?;
         client.batch_execute("SET LOCAL search_path = ''; SET LOCAL quote_all_identifiers = on").await?;
         let row = client.query_typed_one(include_str!("body.sql"), &[]).await?;

@@ -7,10 +7,9 @@ use serde::Deserialize;
 use tokio_postgres::types::Type;
 
 use super::tree::{Node, Tree};
-use crate::catalog::name::Dialect;
-use crate::postgres::connection::errors;
-use crate::postgres::connection::socket::{Connection, read_json};
-use crate::query::description::UniqueIndex;
+use crate::catalog::Dialect;
+use crate::postgres::connection::{Connection, errors, read_json};
+use crate::query::UniqueIndex;
 
 /// What has been looked up so far. Statements that are described together share it.
 #[derive(Default, Deserialize)]
@@ -144,7 +143,7 @@ impl Objects {
         if lists.iter().all(Vec::is_empty) {
             return Ok(());
         }
-        let arguments = lists.each_ref().map(|ids| (ids as _, Type::OID_ARRAY));
+        let arguments = lists.each_ref().map(|ids| ids as _);
         let rows = connection.query(include_str!("objects.sql"), &arguments).await;
         let found: Self = read_json(&rows.map_err(|error| errors::unavailable(&error))?)?;
         self.functions.extend(found.functions);

@@ -5,9 +5,8 @@ use tokio_postgres::types::Type;
 
 use super::objects::{Function, Objects, Origin, Volatility, functions_of, operators_of};
 use super::tree::{Node, Tree};
-use crate::catalog::spelling::names_the_present;
-use crate::query::description::{TimesFromText, changing};
-use crate::query::statement::is_among;
+use crate::catalog::names_the_present;
+use crate::query::{TimesFromText, changing, is_among};
 
 /// What a `SQLVALUEFUNCTION` node reads, by its `op`.
 const VALUE_FUNCTIONS: &str = "current_date current_time current_time current_timestamp current_timestamp \

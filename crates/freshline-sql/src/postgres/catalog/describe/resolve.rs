@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::objects::{Objects, Wanted, functions_of};
 use super::tree::{Node, Tree};
 use super::{purity, shapes};
-use crate::postgres::connection::socket::Connection;
-use crate::query::description::{ColumnSet, Description, Usage, not_a_select, refused};
+use crate::postgres::connection::Connection;
+use crate::query::{ColumnSet, Description, Usage, not_a_select, refused};
 
 /// A set of columns in a tree holds each column's number plus this, since system columns' are negative.
 const COLUMN_OFFSET: i64 = 7;

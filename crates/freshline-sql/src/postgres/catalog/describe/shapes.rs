@@ -4,7 +4,7 @@ use tokio_postgres::types::Type;
 
 use super::objects::Objects;
 use super::tree::Node;
-use crate::query::shape::Shape;
+use crate::query::Shape;
 
 /// How many steps to follow a value of the type `record` toward the place where it was made.
 const STEPS: usize = 200;

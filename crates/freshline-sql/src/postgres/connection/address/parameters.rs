@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::syntax::Written;
-use crate::catalog::name::quote;
+use crate::catalog::quote;
 
 /// The keywords that have their libpq meaning, each with the environment variable that gives its default.
 const KEYWORDS: &[(&str, &str)] = &[

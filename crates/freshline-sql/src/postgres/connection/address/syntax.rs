@@ -4,7 +4,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::catalog::name::Dialect;
+use crate::catalog::Dialect;
 use crate::source_url::{dialect, has_keywords};
 
 const MALFORMED: &str = "is not a valid URL: check its options, and percent-encode / ? # % in a password";

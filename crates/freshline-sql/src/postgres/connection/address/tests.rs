@@ -173,7 +173,7 @@ async fn a_preference_for_tls_gives_way_where_the_server_lets_the_user_in_only_w
 }
 
 proptest! {
-    #![proptest_config(crate::tests::seeded())]
+    #![proptest_config(crate::testing::seeded())]
 
     #[test]
     fn a_password_reads_back_if_escaped_and_is_in_no_error(noise in "[1:@/?#%&=,é+ ]{0,4}", more in "[@&=%,]{0,2}") {

@@ -1,0 +1,69 @@
+//! Reads the catalog for the tracker, and remembers what the log needs to know from it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use freshline_core::Result;
+use parking_lot::Mutex;
+use rusqlite::Connection;
+
+use super::describe::describe;
+use super::inventory::Survey;
+use crate::catalog::Schema;
+use crate::query::{Descriptions, Inspect, Inspection};
+use crate::sqlite::connection::{File, Outcome};
+use crate::sqlite::storage::Backup;
+
+pub(crate) struct SqliteInspector {
+    file: Arc<File>,
+    may_fail_midway: AtomicBool,
+    backup: Mutex<Option<Arc<Backup>>>,
+}
+
+impl SqliteInspector {
+    pub(crate) fn new(file: Arc<File>) -> Arc<Self> {
+        Arc::new(Self { file, may_fail_midway: AtomicBool::default(), backup: Mutex::default() })
+    }
+
+    /// Whether any schema so far had a trigger that [may fail midway](Survey::may_fail_midway).
+    pub(crate) fn may_fail_midway(&self) -> bool {
+        self.may_fail_midway.load(Ordering::Acquire)
+    }
+
+    /// The copy that was taken when the installation was last found whole.
+    pub(crate) fn backup(&self) -> Option<Arc<Backup>> {
+        self.backup.lock().clone()
+    }
+}
+
+#[async_trait]
+impl Inspect for SqliteInspector {
+    async fn inspect(&self, statements: &[String]) -> Result<Inspection> {
+        let statements = statements.to_vec();
+        let look = self.file.run(move |db| {
+            // After an error the connection is closed, which ends the transaction.
+            db.execute_batch("BEGIN")?;
+            let survey = Survey::read(db)?;
+            let backup = survey.schema.lease.map(|lease| Backup::take(db, lease)).transpose()?;
+            let descriptions = describe_all(db, statements, &survey.schema)?;
+            db.execute_batch("COMMIT")?;
+            Ok((survey, backup, descriptions))
+        });
+        let (survey, backup, descriptions) = look.await?;
+        self.may_fail_midway.fetch_or(survey.may_fail_midway, Ordering::AcqRel);
+        if let Some(backup) = backup {
+            *self.backup.lock() = Some(backup.into());
+        }
+        Ok(Inspection { schema: survey.schema, descriptions })
+    }
+
+    async fn describe(&self, statements: &[String], schema: &Arc<Schema>) -> Result<Descriptions> {
+        let (statements, schema) = (statements.to_vec(), schema.clone());
+        self.file.run(move |db| describe_all(db, statements, &schema)).await
+    }
+}
+
+fn describe_all(db: &mut Connection, statements: Vec<String>, schema: &Schema) -> Outcome<Descriptions> {
+    statements.into_iter().map(|sql| Ok((sql.clone(), describe(db, &sql, &schema.catalog)?))).collect()
+}

@@ -1,0 +1,7 @@
+//! What the crate's property tests share.
+
+use proptest::test_runner::{Config, RngSeed};
+
+pub(crate) fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
