@@ -311,8 +311,10 @@ async fn a_role_that_may_only_read_a_view_gets_right_answers_from_whole_tables()
     let page = node.query::<i64, Value>("page").unwrap();
     for name in ["Ada", "Kim"] {
         server.execute(&format!("UPDATE users SET name = '{name}' WHERE id = 2")).await;
-        node.settle().await.unwrap();
-        assert_eq!(page.get(&2).await.unwrap().unwrap()["name"], name);
+        // A load that began before the node had heard of the update is repeated once.
+        for _ in 0..2 {
+            assert_eq!(page.get(&2).await.unwrap().unwrap()["name"], name);
+        }
         assert_eq!(page.read(&2).await.unwrap().outcome(), Outcome::HitCurrent);
     }
 }
