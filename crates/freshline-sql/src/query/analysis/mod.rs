@@ -10,6 +10,8 @@ mod cover;
 mod grouping;
 mod guard;
 mod key_source;
+mod narrowing;
+mod parameter_types;
 mod reader;
 mod reading;
 mod scope;
@@ -77,7 +79,7 @@ pub(crate) fn analyse(
         spelling: Spelling::Untyped(Collation::Exact),
         element: None,
     };
-    let inferred = |index| findings.as_ref()?.inferred.get(&index).cloned();
+    let inferred = |index| findings.as_ref()?.inferred.get(index);
     let parameters = description.parameters.iter().cloned().enumerate();
     let mut analysis = Analysis {
         parameters: parameters

@@ -1,27 +1,25 @@
 //! Walks a query's syntax tree, through its views, and notes what it finds in a [`Reading`].
 
-use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 use std::ptr;
 use std::rc::Rc;
 
 use freshline_core::Error;
 use sqlparser::ast::{
-    BinaryOperator, Cte, Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, InTarget,
-    JoinConstraint, JoinOperator, LimitClause, ObjectName, OrderByKind, Query, Select, SelectItem,
+    Cte, Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, InTarget, JoinConstraint,
+    JoinOperator, LimitClause, ObjectName, OrderByKind, Query, Select, SelectItem,
     SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, Visitor,
 };
 
-use super::ast::{self, function_name, has, identifiers, operands, parameter, unwrapped};
-use super::conditions::{Conditions, Resolutions, Subquery};
-use super::reading::{
-    Comparand, Equality, Join, Mention, Origin, Outermost, Output, Place, Reading, Restriction, Slot,
-    Unreadable, Use, compare_alike,
-};
-use super::scope::{self, Columns, Item, Items, LeftJoin, NamedColumn, Reference, Scope};
+use super::ast::{self, function_name, has, identifiers, parameter, unwrapped};
+use super::conditions::{Resolutions, Subquery};
+use super::narrowing::Narrowing;
+use super::parameter_types::ParameterTypes;
+use super::reading::{Join, Mention, Origin, Outermost, Output, Place, Reading, Slot, Unreadable, Use};
+use super::scope::{self, Columns, Item, NamedColumn, Reference, Scope};
 use super::{grouping, guard, syntax};
-use crate::catalog::{Catalog, Collation, Dialect, Kind, SQLITE_TIME_FUNCTIONS, Spelling, suggest};
-use crate::query::description::{Description, Parameter};
+use crate::catalog::{Catalog, Dialect, Kind, Spelling, suggest};
+use crate::query::description::Description;
 use crate::query::statement::is_among;
 
 /// The SELECTs of one query, once its views and CTEs are expanded at each use.
@@ -34,8 +32,7 @@ type Result<T> = std::result::Result<T, Unreadable>;
 /// What reading a query gave.
 pub(super) struct Findings<'a> {
     pub(super) reading: Reading<'a>,
-    /// By the index of a parameter, the type of what it is compared with.
-    pub(super) inferred: BTreeMap<usize, Parameter>,
+    pub(super) inferred: ParameterTypes,
     /// What lets the query give a row although no row matched.
     pub(super) answers_anyone: Option<&'static str>,
     /// The first name that does not seem to exist, with an error that suggests the nearest.
@@ -159,7 +156,10 @@ impl<'a> Reader<'_, 'a> {
             Some(LimitClause::OffsetCommaLimit { offset, limit }) => (Some(limit), Some(offset)),
             None => (None, None),
         };
-        limit.into_iter().chain(offset).for_each(|count| self.infer(count, "INTEGER", Spelling::Integer(64)));
+        limit
+            .into_iter()
+            .chain(offset)
+            .for_each(|count| self.found.inferred.set(count, "INTEGER", Spelling::Integer(64)));
         self.decide_by(&query.limit_clause)?;
         self.decide_by(&query.fetch)?;
         if query.limit_clause.is_some() || query.fetch.is_some() {
@@ -226,8 +226,8 @@ impl<'a> Reader<'_, 'a> {
         if let Some(condition) = &select.selection {
             self.decide_by(condition)?;
             let range = 0..self.scope().items.len();
-            self.restrict(condition, range);
-            self.tighten_left_joins(condition);
+            self.narrowing().restrict(condition, range);
+            self.narrowing().tighten_left_joins(condition);
         }
         let keyed = if id == 0 {
             grouping::keyed_items(select, self.scope(), &self.found.reading, self.dialect)
@@ -417,6 +417,11 @@ impl<'a> Reader<'_, 'a> {
         self.scopes.last_mut().expect("a SELECT is being read")
     }
 
+    fn narrowing(&mut self) -> Narrowing<'_, 'a> {
+        let scope = self.scopes.last_mut().expect("a SELECT is being read");
+        Narrowing::new(&mut self.found.reading, scope, &self.resolutions, self.dialect)
+    }
+
     fn parts(&self, name: &ObjectName) -> Vec<String> {
         name.0.iter().filter_map(|part| part.as_ident()).map(|ident| self.dialect.fold(ident)).collect()
     }
@@ -449,18 +454,19 @@ impl<'a> Reader<'_, 'a> {
                     self.decide_by(condition)?;
                     self.scope_mut().is_partial = false;
                     if keeps_left && !keeps_right && right.len() == 1 {
-                        let if_inner = self.restrictions(condition, left);
-                        self.scope_mut().left_joins.push(LeftJoin { item: middle, if_inner });
+                        self.narrowing().note_left_join(condition, left);
                     }
-                    self.restrict(condition, ruled);
+                    self.narrowing().restrict(condition, ruled);
                 }
+                // The bare name of a compared column would mean a mix of both sides.
+                JoinConstraint::Using(_) | JoinConstraint::Natural if keeps_right => return Err(Unreadable),
                 JoinConstraint::Using(names) => {
                     let names = names.iter().map(|name| self.parts(name).concat()).collect();
-                    self.using(names, &left, &right, ruled, keeps_right)?;
+                    self.using(names, [&left, &right], &ruled)?;
                 }
                 JoinConstraint::Natural => {
-                    let names = self.common_names(&left, &right)?;
-                    self.using(names, &left, &right, ruled, keeps_right)?;
+                    let names = self.scope().common_names(&left, &right, self.dialect)?;
+                    self.using(names, [&left, &right], &ruled)?;
                 }
                 JoinConstraint::None => {}
                 JoinConstraint::UsingAlias(..) => return Err(Unreadable),
@@ -469,7 +475,8 @@ impl<'a> Reader<'_, 'a> {
                 if keeps_right { first } else { middle }..if keeps_left { right.end } else { middle };
             self.scope_mut().items[nullable].iter_mut().for_each(|item| item.is_nullable = true);
             if is_outermost {
-                let is_to_one = is_single || self.is_found_by_unique_column(&right);
+                let is_to_one =
+                    is_single || self.scope().is_found_by_unique_column(&right, &self.found.reading);
                 self.outermost.joins.iter_mut().for_each(|earlier| earlier.keeps_left_rows &= !keeps_right);
                 self.outermost.joins.push(Join {
                     items: right,
@@ -482,59 +489,12 @@ impl<'a> Reader<'_, 'a> {
         Ok(())
     }
 
-    fn is_found_by_unique_column(&self, items: &Range<usize>) -> bool {
-        let [Item { mention: Some(index), .. }] = self.scope().items[items.clone()] else { return false };
-        let mention = &self.found.reading.mentions[index];
-        mention.clauses.iter().any(|clause| {
-            // A column of the left side has one value for each of its rows. A subquery may have many.
-            matches!(&clause[..], [Equality { column, comparand: Comparand::Column { outermost: Some(_), .. } }]
-                if mention.relation.is_unique(&column.name))
-        })
-    }
-
-    fn common_names(&self, left: &Range<usize>, right: &Range<usize>) -> Result<Vec<String>> {
-        let scope = self.scope();
-        let mut all = scope.items[left.start..right.end].iter().map(|item| &item.columns);
-        if all.any(|it| it.is_open || it.named.iter().any(|column| column.name.is_none())) {
-            return Err(Unreadable);
-        }
-        let names = scope.items[right.clone()]
-            .iter()
-            .flat_map(|it| &it.columns.named)
-            .filter_map(|it| it.name.clone());
-        Ok(names.filter(|name| !scope.find(self.dialect, left.clone(), None, name).is_empty()).collect())
-    }
-
-    fn using(
-        &mut self,
-        names: Vec<String>,
-        left: &Range<usize>,
-        right: &Range<usize>,
-        ruled: Range<usize>,
-        keeps_right: bool,
-    ) -> Result<()> {
-        let items = Items { scope: self.scope().id, range: ruled };
+    fn using(&mut self, names: Vec<String>, sides: [&Range<usize>; 2], ruled: &Range<usize>) -> Result<()> {
         for name in names {
-            let [left, right] =
-                [left, right].map(|side| self.scope().find(self.dialect, side.clone(), None, &name));
-            let ([left], [right]) = (&left[..], &right[..]) else { return Err(Unreadable) };
-            let reading = &self.found.reading;
-            let spellings =
-                [left, right].map(|side| reading.only_column(side.origin).map(|it| it.column.spelling));
-            // The bare name then means a mix of both sides, or one of them converted to the other's type.
-            if keeps_right
-                || !matches!(spellings, [Some(one), Some(other)] if one == other || compare_alike(one, other))
-            {
-                return Err(Unreadable);
+            for column in self.narrowing().using(&name, sides, ruled.clone())? {
+                self.note_reference(&column);
+                self.found.reading.mark(column.origin, Use::Decides);
             }
-            let restrictions =
-                Conditions::new(reading, &self.resolutions, self.dialect, &items).equal_columns(left, right);
-            self.apply(restrictions);
-            for side in [left, right] {
-                self.note_reference(side);
-                self.found.reading.mark(side.origin, Use::Decides);
-            }
-            self.scope_mut().items[right.item].merged.push(name);
         }
         Ok(())
     }
@@ -693,88 +653,8 @@ impl<'a> Reader<'_, 'a> {
     }
 }
 
-// Conditions and expressions.
+// Expressions.
 impl<'a> Reader<'_, 'a> {
-    /// Notes what follows from a condition that the rows of some items of the current SELECT must pass.
-    fn restrict(&mut self, condition: &Expr, range: Range<usize>) {
-        let items = Items { scope: self.scope().id, range };
-        for term in operands(condition, &BinaryOperator::And) {
-            let conditions = Conditions::new(&self.found.reading, &self.resolutions, self.dialect, &items);
-            let restrictions = conditions.restrictions(term);
-            self.found.reading.hides_rows |= restrictions.is_empty() && !ast::is_constant(term);
-            self.apply(restrictions);
-            if let Some(mention) = self.only_mention(term, &items) {
-                self.found.reading.mentions[mention].filters.push(ast::on_own_table(term, self.dialect));
-            }
-        }
-    }
-
-    /// What a condition says of some items of the current SELECT.
-    fn restrictions(&self, condition: &Expr, range: Range<usize>) -> Vec<Restriction<'a>> {
-        let items = Items { scope: self.scope().id, range };
-        Conditions::new(&self.found.reading, &self.resolutions, self.dialect, &items).restrictions(condition)
-    }
-
-    /// Treats a LEFT JOIN as an inner one if the WHERE drops each row that found no match. Prisma writes every
-    /// filter on a related row like that.
-    fn tighten_left_joins(&mut self, condition: &Expr) {
-        for LeftJoin { item, if_inner } in std::mem::take(&mut self.scope_mut().left_joins) {
-            let right = Items { scope: self.scope().id, range: item..item + 1 };
-            let is_not_null = |term: &Expr| match term {
-                Expr::IsNotNull(value) => identifiers(value)
-                    .and(self.resolutions.names.get(&ptr::from_ref(unwrapped(value))))
-                    .is_some_and(|column| right.has(column)),
-                _ => false,
-            };
-            let is_compared = |it: &Restriction<'a>| Some(it.mention) == self.scope().items[item].mention;
-            if operands(condition, &BinaryOperator::And).into_iter().any(is_not_null)
-                || self.restrictions(condition, right.range.clone()).iter().any(is_compared)
-            {
-                self.apply(if_inner);
-            }
-        }
-    }
-
-    fn apply(&mut self, restrictions: Vec<Restriction<'a>>) {
-        for Restriction { mention, clause } in restrictions {
-            self.found.reading.mentions[mention].clauses.push(clause);
-        }
-    }
-
-    /// The mention whose columns are all that `term` uses, if the term is tested on that table's real rows.
-    ///
-    /// Above an outer join, a term such as `b.id IS NULL` passes because a row is missing, so the rows that fail
-    /// it still matter.
-    fn only_mention(&self, term: &Expr, items: &Items) -> Option<usize> {
-        let found = std::cell::Cell::new(None);
-        let is_foreign = |expr: &Expr| match expr {
-            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
-                match self.resolutions.names.get(&ptr::from_ref(expr)) {
-                    Some(reference @ Reference { origin: Origin::Column(slot), .. })
-                        if items.has(reference) =>
-                    {
-                        let is_renamed = !identifiers(expr)
-                            .and_then(|it| it.last())
-                            .is_some_and(|it| self.dialect.same(&self.dialect.fold(it), &slot.column.name));
-                        is_renamed
-                            || self.scope().items[reference.item].is_nullable
-                            || found.replace(Some(slot.mention)).is_some_and(|other| other != slot.mention)
-                    }
-                    _ => true,
-                }
-            }
-            Expr::Function(call) => ast::arguments(call).any(|it| !matches!(it, FunctionArgExpr::Expr(_))),
-            other => matches!(
-                other,
-                Expr::Wildcard(_)
-                    | Expr::QualifiedWildcard(..)
-                    | Expr::CompoundFieldAccess { .. }
-                    | Expr::In { target: InTarget::Table { .. }, .. }
-            ),
-        };
-        (!has(term, is_foreign) && ast::is_printable(term)).then(|| found.get())?
-    }
-
     /// Reads expressions whose values decide which rows are returned.
     fn decide_by(&mut self, node: &impl Visit) -> Result<()> {
         self.expressions(node)?.into_iter().for_each(|origin| self.found.reading.mark(origin, Use::Decides));
@@ -848,58 +728,6 @@ impl<'a> Reader<'_, 'a> {
         self.resolutions.subqueries.insert(query, Subquery { columns, needs_rows: rows.needs_rows });
         Ok(())
     }
-
-    /// Gives the parameters that `expr` compares with a column the type of that column.
-    fn infer_from(&mut self, expr: &Expr) {
-        use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-        let pairs: Vec<(&Expr, &Expr)> = match expr {
-            Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }
-            | Expr::IsDistinctFrom(left, right)
-            | Expr::IsNotDistinctFrom(left, right) => match (unwrapped(left), unwrapped(right)) {
-                (Expr::Tuple(left), Expr::Tuple(right)) => {
-                    left.iter().zip(right).chain(right.iter().zip(left)).collect()
-                }
-                _ => vec![(left, right), (right, left)],
-            },
-            Expr::Between { expr, low, high, .. } => vec![(expr, low), (expr, high)],
-            Expr::In { expr, target: InTarget::List(list), .. } => {
-                list.iter().map(|item| (&**expr, item)).collect()
-            }
-            Expr::Like { pattern, .. } => {
-                return self.infer(pattern, "TEXT", Spelling::Text(Collation::Exact));
-            }
-            Expr::Function(call) if SQLITE_TIME_FUNCTIONS.contains(&&*function_name(call)) => {
-                for argument in ast::arguments(call) {
-                    if let FunctionArgExpr::Expr(value) = argument {
-                        self.infer(value, "a time", Spelling::Time);
-                    }
-                }
-                return;
-            }
-            _ => return,
-        };
-        for (column, value) in pairs {
-            let reference =
-                identifiers(column).and(self.resolutions.names.get(&ptr::from_ref(unwrapped(column))));
-            // The branches of a set operation have a provenance only if their columns compare alike.
-            let copied = reference.and_then(|it| self.found.reading.provenance(it.origin));
-            if let Some([Origin::Column(Slot { column, .. }), ..]) = copied.as_deref() {
-                self.infer(value, &column.type_name, column.spelling);
-            }
-        }
-    }
-
-    /// Gives a parameter this type, unless it has one.
-    fn infer(&mut self, expr: &Expr, type_name: &str, spelling: Spelling) {
-        if let Some(part) = parameter(expr) {
-            let type_name = if type_name.is_empty() { "any" } else { type_name };
-            self.found.inferred.entry(part).or_insert(Parameter {
-                type_name: type_name.into(),
-                spelling,
-                element: None,
-            });
-        }
-    }
 }
 
 /// Visits the expressions of one SELECT, and hands its subqueries back to the reader.
@@ -952,7 +780,8 @@ impl<'a> Expressions<'_, '_, 'a> {
     }
 
     fn leave(&mut self, expr: &Expr) {
-        self.reader.infer_from(expr);
+        let found = &mut self.reader.found;
+        found.inferred.note(expr, &found.reading, &self.reader.resolutions);
         if !self.is_aggregate(expr) {
             return;
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use sqlparser::ast::Ident;
 
-use super::reading::{Origin, OutermostColumn, Restriction, Unreadable};
+use super::reading::{Comparand, Equality, Origin, OutermostColumn, Reading, Restriction, Unreadable};
 use crate::catalog::{Dialect, quote};
 
 /// The columns that a table, a derived table or a function gives.
@@ -139,6 +139,35 @@ impl<'a> Scope<'a> {
         let name = column.name.as_ref().filter(|_| is_unique && !table.is_empty()).filter(is_only);
         let sql = name.map(|name| format!("{}.{}", quote(table), quote(name))).unwrap_or_default();
         Reference { origin: column.origin, scope: self.id, item, sql }
+    }
+
+    /// Whether the items are one table, which its join looks up by a unique column.
+    pub(super) fn is_found_by_unique_column(&self, items: &Range<usize>, reading: &Reading<'a>) -> bool {
+        let [Item { mention: Some(index), .. }] = self.items[items.clone()] else { return false };
+        let mention = &reading.mentions[index];
+        mention.clauses.iter().any(|clause| {
+            // A column of the left side has one value for each of its rows. A subquery may have many.
+            matches!(&clause[..], [Equality { column, comparand: Comparand::Column { outermost: Some(_), .. } }]
+                if mention.relation.is_unique(&column.name))
+        })
+    }
+
+    /// The columns that a NATURAL join compares.
+    pub(super) fn common_names(
+        &self,
+        left: &Range<usize>,
+        right: &Range<usize>,
+        dialect: Dialect,
+    ) -> Result<Vec<String>, Unreadable> {
+        let mut all = self.items[left.start..right.end].iter().map(|item| &item.columns);
+        if all.any(|it| it.is_open || it.named.iter().any(|column| column.name.is_none())) {
+            return Err(Unreadable);
+        }
+        let names = self.items[right.clone()]
+            .iter()
+            .flat_map(|it| &it.columns.named)
+            .filter_map(|it| it.name.clone());
+        Ok(names.filter(|name| !self.find(dialect, left.clone(), None, name).is_empty()).collect())
     }
 
     /// The whole row of an item, and each of its columns.
