@@ -71,6 +71,8 @@ pub(crate) struct Plan {
     pub(crate) reads: Vec<Read>,
     /// What a load fetches beside its rows, for the reads that the key alone does not narrow.
     pub(crate) keys: KeyQuery,
+    /// The query with the columns that `keys` adds.
+    pub(crate) sql_with_keys: String,
     cannot_learn: AtomicBool,
     /// What triggers must log. Empty unless the log proves entries.
     pub(crate) watches: Watches,
@@ -139,6 +141,7 @@ impl Plan {
             version_column: find("version_column", &spec.version_column)?,
             visible_column: find("visible_column", &spec.visible_column)?,
             reads: analysis.reads,
+            sql_with_keys: analysis.keys.with_added_columns(catalog.dialect, &query.text),
             keys: analysis.keys,
             cannot_learn: AtomicBool::new(false),
             watches: Watches::new(),

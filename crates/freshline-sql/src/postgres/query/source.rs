@@ -12,7 +12,6 @@ use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
 
 use super::batch::{Batch, Gives, Output, Ran, Step};
-use crate::catalog::Dialect;
 use crate::postgres::connection::{Pool, Pools, errors, string, unsteady};
 use crate::query::{
     BatchSize, KEY_ROWS, KeyQuery, Parameter, Plan, Planned, Probe, Statement, Tracker, probed_version,
@@ -100,12 +99,11 @@ fn as_json<'a>(plan: &'a Plan, sql: &str, parameters: &[Parameter], rows: Rows) 
 
 /// The query as JSON with its added columns, and then one row with the sets of keys that are selected.
 fn with_keys(plan: &Plan) -> Step<'_> {
-    let (sql, gives) =
-        (plan.keys.with_added_columns(Dialect::Postgres, &plan.sql), Gives::AnswerAndKeys(plan));
+    let (sql, gives) = (&plan.sql_with_keys, Gives::AnswerAndKeys(plan));
     let sets: Vec<_> =
         plan.keys.selected().map(|set| format!("ARRAY(SELECT key FROM {})", KeyQuery::name(set))).collect();
     if sets.is_empty() {
-        return Step { gives, ..as_json(plan, &sql, &plan.parameters, plan.rows) };
+        return Step { gives, ..as_json(plan, sql, &plan.parameters, plan.rows) };
     }
     let rows = as_json(plan, "TABLE returned", &plan.parameters, plan.rows);
     let definitions =

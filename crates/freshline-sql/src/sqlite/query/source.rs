@@ -9,7 +9,6 @@ use freshline_core::{Error, Parts, Result, Tag, Template, Version};
 use rusqlite::{Connection, Statement};
 use serde_json::Value;
 
-use crate::catalog::Dialect;
 use crate::query::{
     BatchSize, KeyQuery, Keys, Parameter, Plan, Planned, Probe, RowWriter, parameter_index, probed_version,
 };
@@ -102,8 +101,7 @@ impl Query for SqliteQuery {
 }
 
 fn load(db: &Connection, plan: &Plan, key: &Parts, size: &BatchSize) -> rusqlite::Result<Result<Loaded>> {
-    let sql = plan.learns().then(|| plan.keys.with_added_columns(Dialect::Sqlite, &plan.sql));
-    let (mut statement, mut writer) = match sql.map(|sql| db.prepare_cached(&sql)) {
+    let (mut statement, mut writer) = match plan.learns().then(|| db.prepare_cached(&plan.sql_with_keys)) {
         Some(Ok(statement)) => (statement, RowWriter::learning(plan, size)),
         _ => (db.prepare_cached(&plan.sql)?, RowWriter::new(plan, size)),
     };
