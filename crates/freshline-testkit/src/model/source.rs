@@ -25,10 +25,14 @@ pub enum Select {
     Total,
     /// One item by its id, as a [`Row`], proved by probing its version.
     Item,
+    /// One note by its id, and then the item that its `owner` points to, as a `Vec` of those [`Row`]s that exist.
+    /// Only the load learns which item it depends on.
+    NoteWithItem,
 }
 
 impl Select {
-    const ALL: [Self; 5] = [Self::Note, Self::NotesOf, Self::Member, Self::Total, Self::Item];
+    const ALL: [Self; 6] =
+        [Self::Note, Self::NotesOf, Self::Member, Self::Total, Self::Item, Self::NoteWithItem];
 
     /// The text that stands for it in a configuration.
     pub fn sql(self) -> &'static str {
@@ -38,6 +42,7 @@ impl Select {
             Self::Member => "SELECT * FROM members WHERE owner = $1 AND value = $2",
             Self::Total => "SELECT sum(value) FROM notes",
             Self::Item => "SELECT * FROM items WHERE id = $1",
+            Self::NoteWithItem => "SELECT * FROM notes n LEFT JOIN items i ON i.id = n.owner WHERE n.id = $1",
         }
     }
 
@@ -45,7 +50,7 @@ impl Select {
     pub fn config(self, freshness: Freshness) -> CacheConfig {
         CacheConfig {
             query: Some(self.sql().into()),
-            rows: (self == Self::NotesOf).then_some(Rows::Many),
+            rows: matches!(self, Self::NotesOf | Self::NoteWithItem).then_some(Rows::Many),
             version_column: matches!(self, Self::Note | Self::Item).then(|| "version".into()),
             version_query: (self == Self::Item).then(|| "SELECT version FROM items WHERE id = $1".into()),
             ttl: Some(Duration::from_secs(60).into()),
@@ -58,7 +63,7 @@ impl Select {
     /// The table, the column that `$1` is compared with, and the number of parameters.
     fn shape(self) -> (Table, Option<&'static str>, usize) {
         match self {
-            Self::Note => (Table::Notes, Some("id"), 1),
+            Self::Note | Self::NoteWithItem => (Table::Notes, Some("id"), 1),
             Self::NotesOf => (Table::Notes, Some("owner"), 1),
             Self::Member => (Table::Members, Some("owner"), 2),
             Self::Total => (Table::Notes, None, 0),
@@ -89,6 +94,12 @@ impl Planned {
                 let list: Vec<_> = rows.filter(|row| row.owner == key[0] && shown(row)).collect();
                 return Ok(backend::Row::Found(json!(list).to_string().into(), None));
             }
+            Select::NoteWithItem => {
+                let note = tables.row(table, key[0]);
+                let item = note.and_then(|note| tables.row(Table::Items, note.owner));
+                let list: Vec<_> = note.into_iter().chain(item).collect();
+                return Ok(backend::Row::Found(json!(list).to_string().into(), None));
+            }
             Select::Total => {
                 return Ok(backend::Row::Found(
                     json!(rows.map(|row| row.value).sum::<i64>()).to_string().into(),
@@ -104,8 +115,19 @@ impl Planned {
         })
     }
 
+    /// The tag of the item that the note points to. It counts even if there is no such item yet.
+    fn learn(&self, tables: &Tables, key: &Parts) -> Result<Vec<Dependency>> {
+        if self.select != Select::NoteWithItem {
+            return Ok(Vec::new());
+        }
+        let tag = tables.row(Table::Notes, integers(key)?[0]).map(|note| Tag::row("items", "id", note.owner));
+        Ok(tag.iter().map(|tag| Dependency { tag: tag.id(), columns: selected_columns() }).collect())
+    }
+
     fn run_all(&self, tables: &Tables, keys: &[Parts]) -> Vec<Result<backend::Loaded>> {
-        keys.iter().map(|key| self.run(tables, key).map(Into::into)).collect()
+        let load =
+            |key| Ok(backend::Loaded { row: self.run(tables, key)?, dependencies: self.learn(tables, key)? });
+        keys.iter().map(load).collect()
     }
 }
 
@@ -121,7 +143,8 @@ impl Query for Planned {
             key: key.into_iter().map(Part::new).collect(),
             dependencies: [Dependency { tag: tag.id(), columns: selected_columns() }].into_iter().collect(),
             versioned: column == Some("id") && self.spec.version_column.is_some(),
-            covered: self.link.is_covered(table),
+            covered: self.link.is_covered(table)
+                && (self.select != Select::NoteWithItem || self.link.is_covered(Table::Items)),
         })
     }
 

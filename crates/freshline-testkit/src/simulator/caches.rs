@@ -7,6 +7,7 @@ use freshline_core::{
     Tag, Tier, Token, Value, Version,
 };
 
+use super::plan::pick;
 use crate::model::{Link, Row, Select, Table, Tables};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -19,6 +20,8 @@ pub(super) enum Kind {
     /// The guard of `Guarded`.
     Member,
     Guarded,
+    /// A query of a note and the item that it points to, whose load learns the item's tag.
+    Joined,
     /// A loader that declares its row, gives its version, and can hide it.
     Declared,
     /// A batch loader that names its dependency as it runs.
@@ -34,20 +37,31 @@ pub(super) enum Kind {
 use Kind::*;
 
 impl Kind {
-    pub(super) const ALL: [Self; 11] =
-        [Note, List, Total, Probed, Member, Guarded, Declared, Learned, Manual, Filled, Nested];
-    pub(super) const READ: [Self; 12] =
-        [Note, Note, List, Total, Probed, Guarded, Declared, Learned, Manual, Filled, Nested, Nested];
-    pub(super) const INNER: [Self; 4] = [List, Guarded, Declared, Learned];
+    pub(super) const ALL: [Self; 12] =
+        [Note, List, Total, Probed, Member, Guarded, Joined, Declared, Learned, Manual, Filled, Nested];
+    pub(super) const READ: [Self; 14] = [
+        Note, Note, List, Total, Probed, Guarded, Joined, Joined, Declared, Learned, Manual, Filled, Nested,
+        Nested,
+    ];
+    pub(super) const INNER: [Self; 5] = [List, Guarded, Joined, Declared, Learned];
 
     pub(super) fn name(self) -> &'static str {
-        const NAMES: [&str; 11] = [
-            "note", "list", "total", "probed", "member", "guarded", "declared", "learned", "manual",
-            "filled", "nested",
+        const NAMES: [&str; 12] = [
+            "note", "list", "total", "probed", "member", "guarded", "joined", "declared", "learned",
+            "manual", "filled", "nested",
         ];
         NAMES[self as usize]
     }
 
+    /// A table that it reads. Of a join's two, chance picks one.
+    pub(super) fn any_table(self) -> Table {
+        match self {
+            Joined => pick(&[Table::Notes, Table::Items]),
+            _ => self.table(),
+        }
+    }
+
+    /// The table that its key selects from.
     pub(super) fn table(self) -> Table {
         match self {
             Probed | Manual => Table::Items,
@@ -71,6 +85,7 @@ impl Kind {
             Probed => query(Select::Item),
             Member => query(Select::Member),
             Guarded => CacheConfig { guard: Some("member($1, $viewer)".into()), ..query(Select::NotesOf) },
+            Joined => query(Select::NoteWithItem),
             Declared => declared("notes.id = $1"),
             Manual => declared("@item = $1"),
             Filled => declared("notes.owner = $1"),
@@ -85,6 +100,11 @@ impl Kind {
             Total => total(rows.map(|row| row.value).sum()),
             Note | Declared => {
                 rows.filter(|row| row.id == key && (row.visible || self == Note && !hides)).collect()
+            }
+            Joined => {
+                let notes: Vec<_> = rows.filter(|row| row.id == key).collect();
+                let items = notes.iter().flat_map(|note| Probed.answer(tables, note.owner, hides));
+                notes.iter().copied().chain(items).collect()
             }
             Probed | Manual => rows.filter(|row| row.id == key).collect(),
             _ => rows.filter(|row| row.owner == key).collect(),
@@ -168,7 +188,7 @@ pub(super) struct Caches {
     probed: Cache<i64, Row>,
     manual: Lists,
     pub(super) filled: Lists,
-    inner: [Lists; 4],
+    inner: [Lists; 5],
     nested: Cache<(usize, i64, i64), Option<Vec<Row>>>,
 }
 
@@ -203,9 +223,10 @@ impl Caches {
             lists(kind).loader(load).build()
         };
         let batched = link.clone();
-        let inner: [Lists; 4] = [
+        let inner: [Lists; 5] = [
             node.query(List.name())?,
             node.query(Guarded.name())?,
+            node.query(Joined.name())?,
             by_row(Declared)?,
             lists(Learned).batch_loader(move |loads| load_lists(batched.clone(), loads)).build()?,
         ];

@@ -51,6 +51,9 @@ pub(super) async fn read(world: &World, node: &Running, ask: &Ask) -> Vec<Result
                 ["reads", seen.outcome.as_str(), seen.reason.as_str()]
                     .into_iter()
                     .for_each(|mark| world.mark(mark));
+                if ask.kind == Kind::Joined {
+                    world.mark(&format!("join-from-{:?}", seen.tier).to_lowercase());
+                }
                 policies
                     .iter()
                     .any(|policies| Promise { world, policies, ask, start: &start, key: *key }.allows(seen))

@@ -103,7 +103,7 @@ async fn cause(world: Arc<World>, fault: Fault) {
     let (link, lease) = (&node.link, world.plan.settings.lease.as_millis() as u64);
     // The longest outlasts the deadline of a call to the log.
     let a_while = pause(if one_in(60) { 5000 } else { pick(&[world.plan.pace * 3, lease / 2, lease * 4]) });
-    let table = pick(&world.plan.kinds).table();
+    let table = pick(&world.plan.kinds).any_table();
     world.event((fault, node.slot, database.state_number()));
     world.mark(&format!("fault-{fault:?}").to_lowercase());
     match fault {

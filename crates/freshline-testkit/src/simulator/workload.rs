@@ -126,11 +126,34 @@ fn edit(world: &Arc<World>, begun: Transaction, table: Table, id: i64) -> Transa
     }
 }
 
+/// A row that the answer to `ask` depends on.
+fn row_to_write(world: &World, ask: &Ask) -> (Table, i64) {
+    let key = ask.keys[0];
+    match ask.innermost() {
+        Kind::Guarded if fastrand::bool() => (Table::Members, key),
+        Kind::Joined if !one_in(3) => {
+            let tables = world.model.database.tables();
+            let item = tables.row(Table::Notes, key).map_or(key, |note| note.owner);
+            world.mark(if tables.row(Table::Items, item).is_some() {
+                "changed-parents"
+            } else {
+                "missing-parents"
+            });
+            (Table::Items, item)
+        }
+        _ => (ask.kind.table(), key),
+    }
+}
+
 async fn write(world: &Arc<World>, node: &Running) {
     let (database, mut ask) = (&world.model.database, any_ask(world));
-    let guarded = ask.innermost() == Kind::Guarded && fastrand::bool();
-    let (table, id) = (if guarded { Table::Members } else { ask.kind.table() }, ask.keys[0]);
+    let (table, id) = row_to_write(world, &ask);
     let mut begun = edit(world, database.begin(), table, id);
+    if ask.innermost() == Kind::Joined && table == Table::Notes && fastrand::bool() {
+        let item = world.key();
+        begun = begun.update(table, id, move |note| note.owner = item);
+        world.mark("repointed-keys");
+    }
     while table != Table::Items && one_in(3) {
         begun = edit(world, begun, table, world.key());
     }
