@@ -40,6 +40,11 @@ pub enum Cache {
     StrictItem,
     /// A strict, slow loader.
     StrictSlow,
+    /// A query that follows a row's key to its copy, with a bound of three leases. Each load learns which copy
+    /// it depends on.
+    Joined,
+    /// The same, but strict.
+    StrictJoined,
     /// A loader of batches that the database counts in its table `loads`.
     Counted,
     /// The same, kept out of Redis.
@@ -48,8 +53,15 @@ pub enum Cache {
 
 impl Cache {
     /// Those that a workload reads.
-    pub(crate) const WORKED: [Self; 5] =
-        [Self::Item, Self::Shelf, Self::Slow, Self::StrictItem, Self::StrictSlow];
+    pub(crate) const WORKED: [Self; 7] = [
+        Self::Item,
+        Self::Shelf,
+        Self::Slow,
+        Self::StrictItem,
+        Self::StrictSlow,
+        Self::Joined,
+        Self::StrictJoined,
+    ];
     pub(crate) const COUNTED: [Self; 2] = [Self::Counted, Self::CountedUnshared];
 
     pub(crate) fn name(self) -> String {
@@ -62,7 +74,8 @@ impl Cache {
             Self::Item | Self::Counted | Self::CountedUnshared => lease * 5,
             Self::Shelf => lease / 2,
             Self::Slow => lease * 2,
-            Self::StrictItem | Self::StrictSlow => Duration::ZERO,
+            Self::Joined => lease * 3,
+            Self::StrictItem | Self::StrictSlow | Self::StrictJoined => Duration::ZERO,
         }
     }
 
@@ -74,8 +87,15 @@ impl Cache {
     pub(crate) fn query(self) -> &'static str {
         match self {
             Self::Shelf => "SELECT id, era, version FROM items WHERE shelf = $1 ORDER BY id",
+            Self::Joined | Self::StrictJoined => {
+                "SELECT i.id, c.era, c.version FROM items i JOIN copies c ON c.id = i.copy_id WHERE i.id = $1"
+            }
             _ => "SELECT id, era, version FROM items WHERE id = $1",
         }
+    }
+
+    pub(crate) fn is_joined(self) -> bool {
+        matches!(self, Self::Joined | Self::StrictJoined)
     }
 
     pub(crate) fn is_slow(self) -> bool {
@@ -83,7 +103,7 @@ impl Cache {
     }
 
     pub(crate) fn config(self, lease: Duration, max_memory: u64) -> CacheConfig {
-        let is_query = matches!(self, Self::Item | Self::Shelf | Self::StrictItem);
+        let is_query = matches!(self, Self::Item | Self::Shelf | Self::StrictItem) || self.is_joined();
         CacheConfig {
             query: is_query.then(|| self.query().into()),
             depends_on: (!is_query).then(|| vec!["items.id = $1".parse().expect("a valid template")]),

@@ -16,7 +16,7 @@ use crate::cluster::NODES;
 use crate::table::{number, row, table};
 use crate::{Cache, Cluster, Fault, Order, Setup, System, Tally, Workload};
 
-const BOUNDED_CACHES: u32 = 3;
+const BOUNDED_CACHES: u32 = 4;
 
 /// How long and how hard a run is.
 #[derive(Debug, Clone, clap::Args)]
@@ -179,6 +179,7 @@ impl Outcome {
             (broken > 0, format!("{broken} broken promises, such as:\n  {}", tally.examples.join("\n  "))),
             (tally.tiers[0] * 2 <= tally.reads(), "most reads did not come from memory".into()),
             (tally.strict == 0, "no strict read was answered".into()),
+            (tally.joined[0] * 2 <= tally.joined.iter().sum(), "most joins did not come from memory".into()),
             (rewinds && tally.lost == 0, "no commit was lost, so that case was not tried".into()),
             (
                 self.system == System::NoSettle && tally.behind_returned == 0,
@@ -210,6 +211,7 @@ pub fn report(outcomes: &[Outcome]) -> String {
         }),
         count("Reads judged", Tally::reads),
         count("Strict reads among them", |tally| tally.strict),
+        count("Joins among them", |tally| tally.joined.iter().sum()),
         share("From memory", Tier::Memory),
         share("From Redis", Tier::Shared),
         share("From the database", Tier::Source),

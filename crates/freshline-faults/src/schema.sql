@@ -2,11 +2,18 @@
 CREATE TABLE era (now int NOT NULL);
 INSERT INTO era VALUES (0);
 
-CREATE TABLE items (id int NOT NULL, shelf int NOT NULL, era int NOT NULL DEFAULT 0, version int NOT NULL DEFAULT 1);
-INSERT INTO items SELECT id, id / {shelf} FROM generate_series(0, {rows} - 1) id;
+CREATE TABLE items (
+  id int NOT NULL, shelf int NOT NULL, era int NOT NULL DEFAULT 0, version int NOT NULL DEFAULT 1, copy_id int);
+INSERT INTO items (id, shelf, copy_id) SELECT id, id / {shelf}, 2 * id FROM generate_series(0, {rows} - 1) id;
 ALTER TABLE items ADD PRIMARY KEY (id);
 CREATE INDEX ON items (shelf);
 ANALYZE items;
+
+-- Each item points to a copy of its era and version, which is where the joined caches read them. An item has two
+-- copies, `2 * id` and `2 * id + 1`. A write brings only the one that it then points to up to date.
+CREATE TABLE copies AS SELECT copy_id AS id, era, version FROM items;
+ALTER TABLE copies ADD PRIMARY KEY (id);
+ANALYZE copies;
 
 -- The other table of the application's transactions and migrations.
 CREATE TABLE ledger (id bigserial PRIMARY KEY);

@@ -155,7 +155,12 @@ pub async fn soak(program: &Path, options: &Options) -> Result<(String, Vec<Stri
             .await
             .unwrap_or(Ok(()))?;
         let began = Instant::now();
-        writer.batch_execute("UPDATE items SET era = 1, version = version + 1").await?;
+        // One transaction raises every row, and the copies that the workload reads.
+        let raise = format!(
+            "UPDATE items SET era = 1, version = version + 1;
+             UPDATE copies SET era = i.era, version = i.version FROM items i WHERE i.copy_id = copies.id AND i.id < {read}"
+        );
+        writer.batch_execute(&raise).await?;
         checker.lock().begin_era(&[], now());
         update = Some(began.elapsed());
         sweep(&writer, read..rows).await

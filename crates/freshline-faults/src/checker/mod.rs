@@ -74,6 +74,8 @@ pub struct Tally {
     pub tiers: [u64; 3],
     /// Those of them that were of a strict cache.
     pub strict: u64,
+    /// Those that were of a joined cache, by tier.
+    pub joined: [u64; 3],
     /// Reads that gave an error.
     pub failed: u64,
     /// Commits that were reported.
@@ -190,6 +192,7 @@ impl Checker {
         let bound = cache.bound(self.lease);
         self.tally.tiers[usize::from(seen.tier)] += 1;
         self.tally.strict += u64::from(bound.is_zero());
+        self.tally.joined[usize::from(seen.tier)] += u64::from(cache.is_joined());
         if seen.row.id != seen.key {
             self.tally.wrong += 1;
             return self.note(|| format!("{cache:?} gave the wrong row: {seen:?}"));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -14,12 +15,24 @@ use crate::{Cache, Row};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
-/// Some writes stay open for a moment, so that commits finish out of order. Some do not wait for the WAL, so
-/// that a crash loses them.
-const WRITE: &str = "
-    WITH written AS (
-      UPDATE items SET version = version + 1, era = greatest(era, (SELECT now FROM era)) WHERE id = $1 RETURNING *)
-    SELECT id, era, version, pg_sleep($2)::text, set_config('synchronous_commit', $3, true) FROM written";
+/// How one write behaves.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Manner {
+    /// It stays open for a moment, so that commits finish out of order.
+    lingers: bool,
+    /// It waits for the WAL. Otherwise a crash may lose it.
+    durable: bool,
+    /// It points the row to its other copy. Otherwise it changes nothing that a join reads of the row itself.
+    repoints: bool,
+}
+
+impl Manner {
+    pub(super) const PLAIN: Self = Self { lingers: false, durable: true, repoints: false };
+
+    pub(super) fn pick(random: &mut Rng) -> Self {
+        Self { lingers: random.u8(..4) == 0, durable: random.bool(), repoints: random.u8(..3) == 0 }
+    }
+}
 
 type Connection = (Client, AbortOnDropHandle<Result<(), tokio_postgres::Error>>);
 
@@ -67,10 +80,15 @@ impl Database {
         self.rows("SELECT * FROM counted_load($1)", &[(&keys, Type::INT4_ARRAY)]).await
     }
 
-    pub(super) async fn write(&self, id: i32, lingers: bool, durable: bool) -> Result<Row> {
+    pub(super) async fn write(&self, id: i32, manner: Manner) -> Result<Row> {
+        let Manner { lingers, durable, repoints } = manner;
         let (pause, durable) = (if lingers { 0.02 } else { 0.0 }, if durable { "on" } else { "off" });
-        let rows =
-            self.rows(WRITE, &[(&id, Type::INT4), (&pause, Type::FLOAT8), (&durable, Type::TEXT)]).await?;
+        let rows = self
+            .rows(
+                include_str!("write.sql"),
+                &[(&id, Type::INT4), (&pause, Type::FLOAT8), (&durable, Type::TEXT), (&repoints, Type::BOOL)],
+            )
+            .await?;
         rows.first().copied().context("no such row")
     }
 }

@@ -28,7 +28,9 @@ impl Library {
             let computed = node.cache::<i32, Row>(&name);
             let computed = match cache {
                 Cache::Shelf => return Ok(None),
-                Cache::Item | Cache::StrictItem => return node.query(&name).map(Some),
+                Cache::Item | Cache::StrictItem | Cache::Joined | Cache::StrictJoined => {
+                    return node.query(&name).map(Some);
+                }
                 Cache::Slow | Cache::StrictSlow => computed.loader(move |load: Load<i32>| {
                     let database = database.clone();
                     async move { database.load(cache, *load.key()).await.map(|rows| rows.first().copied()) }

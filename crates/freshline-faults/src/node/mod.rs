@@ -15,7 +15,7 @@ use futures_util::future::try_join_all;
 use tokio::sync::mpsc;
 
 use self::baselines::{CacheAside, PubSub};
-use self::database::Database;
+use self::database::{Database, Manner};
 use self::library::Library;
 use crate::wire::{Call, Report, Start, frame, now, receive};
 use crate::{Cache, Order, Reply, Row, System, Usage};
@@ -98,7 +98,7 @@ impl Node {
     async fn obey(self: &Arc<Self>, order: Order) -> Result<Reply> {
         match order {
             Order::Work(workload) => workload.start(self),
-            Order::Write(id) => return self.write(id, false, true).await,
+            Order::Write(id) => return self.write(id, Manner::PLAIN).await,
             Order::Settle => {
                 let began = now();
                 self.library()?.node.settle().await?;
@@ -130,9 +130,9 @@ impl Node {
         }
     }
 
-    async fn write(&self, id: i32, lingers: bool, durable: bool) -> Result<Reply> {
+    async fn write(&self, id: i32, manner: Manner) -> Result<Reply> {
         let asked = now();
-        let row = self.writes.write(id, lingers, durable).await?;
+        let row = self.writes.write(id, manner).await?;
         let began = now();
         self.report(Report::Committed(row, began)).await;
         let settles = self.system == System::Freshline;

@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::Node;
+use super::database::Manner;
 use crate::caches::SHELF;
 use crate::wire::{Reads, Report, Seen, now};
 use crate::{Cache, Row, Workload};
@@ -66,9 +67,9 @@ impl Workload {
         while let Ok(permit) = open.clone().acquire_owned().await {
             turns.tick().await;
             let id = self.pick(&mut random, began) + random.i32(0..SHELF);
-            let (node, lingers, durable) = (node.clone(), random.u8(..4) == 0, random.bool());
+            let (node, manner) = (node.clone(), Manner::pick(&mut random));
             tokio::spawn(async move {
-                node.write(id, lingers, durable).await.ok();
+                node.write(id, manner).await.ok();
                 drop(permit);
             });
         }

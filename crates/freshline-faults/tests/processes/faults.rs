@@ -28,6 +28,7 @@ async fn no_promise_is_broken_under_every_kind_of_fault() -> Result<()> {
     assert_eq!(outcome.tally.broken(), 0);
     assert!(outcome.transactions.committed > 0 && outcome.transactions.failed.is_empty());
     assert!(outcome.tally.lost > 0 && outcome.tally.tiers.iter().all(|reads| *reads > 0));
+    assert!(outcome.tally.joined.iter().all(|reads| *reads > 0));
     Ok(())
 }
 

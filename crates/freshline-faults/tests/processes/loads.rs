@@ -60,7 +60,8 @@ async fn three_hundred_readers_of_a_changed_key_make_one_load() -> Result<()> {
 async fn a_new_node_reads_an_unchanged_key_from_redis_and_a_changed_one_from_the_database() -> Result<()> {
     let redis = Redis::start().await;
     let mut cluster = Cluster::start(Setup { proxied: false, ..setup() }, &redis).await?;
-    let caches = [Cache::Item, Cache::StrictItem, Cache::Slow, Cache::Shelf];
+    let caches =
+        [Cache::Item, Cache::StrictItem, Cache::Slow, Cache::Shelf, Cache::Joined, Cache::StrictJoined];
     let changed = KEY + 16;
     for (cache, id) in caches.into_iter().flat_map(|cache| [(cache, KEY), (cache, changed)]) {
         assert_eq!(cluster.nodes[0].read(Order::Read(cache, id, 1)).await?, [(row(id, 1), Tier::Source)]);
