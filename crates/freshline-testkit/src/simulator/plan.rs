@@ -50,13 +50,18 @@ impl Plan {
     pub(super) fn pick() -> Self {
         let settings =
             Settings { lease: millis(&[200, 400]), triggers: true, replica: one_in(4), shared: !one_in(4) };
+        let mut faults = if one_in(8) { Vec::new() } else { some(&Fault::ALL, 5) };
+        // A replica that keeps up gives right answers even to a node that does not check them.
+        if settings.replica && !faults.is_empty() {
+            faults.extend([Fault::ReplicaLag; 2]);
+        }
         Self {
             settings,
             nodes: fastrand::usize(2..=3),
             clients: fastrand::usize(3..=6),
             keys: fastrand::i64(1..=3),
             kinds: some(&Kind::READ, 3),
-            faults: if one_in(8) { Vec::new() } else { some(&Fault::ALL, 5) },
+            faults,
             pace: pick(&[2, 10, 10, 30, 30, 100]),
             writes: pick(&[3, 5, 10]),
             latency: pick(&[1, 2, 5, 10]),

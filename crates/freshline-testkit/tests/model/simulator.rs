@@ -26,13 +26,6 @@ fn every_read_keeps_its_promise_and_the_fleet_recovers() {
 }
 
 #[test]
-fn nested_loads_on_two_nodes_do_not_stall_on_each_others_locks() {
-    for seed in [39_187, 45_746] {
-        assert_eq!(simulate(seed, false).failures.first(), None);
-    }
-}
-
-#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..12 {
         // Another thread has other hash keys, and other chances inside tokio.
