@@ -1,4 +1,4 @@
-//! The hits that everyday joins keep under 5% writes, beside an ideal cache. Nothing here depends on time.
+//! The hits that everyday joins keep under 5% writes, beside an ideal cache. Nothing here is timed.
 
 use std::collections::{BTreeMap, HashMap};
 
