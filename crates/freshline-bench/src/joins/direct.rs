@@ -97,7 +97,7 @@ fn query_sqlite(connection: &Connection, sql: &str, key: &[String]) -> Result<Va
             Err(_) => statement.raw_bind_parameter::<usize, _>(index, part)?,
         }
     }
-    let names: Vec<String> = statement.column_names().into_iter().map(str::to_owned).collect();
+    let names: Vec<String> = statement.column_names().map(str::to_owned).collect();
     let (mut rows, mut objects) = (statement.raw_query(), Vec::new());
     while let Some(row) = rows.next()? {
         let mut object = Map::new();
