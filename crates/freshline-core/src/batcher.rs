@@ -8,13 +8,14 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use tokio::sync::watch;
+use tokio::sync::broadcast;
 
 use crate::node::Tasks;
 use crate::sync::Mutex;
 use crate::{Error, Result, limits};
 
-type Reply<R> = watch::Sender<Option<Result<R>>>;
+/// A `watch` channel would wake its waiters in a random order, and the simulator could not replay a seed.
+type Reply<R> = broadcast::Sender<Result<R>>;
 
 pub(crate) struct Batcher<T, R> {
     /// `None` while no call runs.
@@ -41,7 +42,7 @@ impl<T: Hash + Eq, R> Turn<T, R> {
         let mut queue = batcher.queue.lock();
         let Queue { order, replies } = queue.as_mut()?;
         let queued = std::iter::from_fn(|| replies.remove_entry(&order.pop_front()?));
-        let batch: Vec<_> = queued.filter(|(_, reply)| !reply.is_closed()).take(most).collect();
+        let batch: Vec<_> = queued.filter(|(_, reply)| reply.receiver_count() > 0).take(most).collect();
         if batch.is_empty() {
             *queue = None;
             return None;
@@ -82,7 +83,7 @@ impl<T: Hash + Eq + Clone + Send + 'static, R: Clone + Send + Sync + 'static> Ba
             }
             let reply = replies.entry(item).or_insert_with_key(|item| {
                 order.push_back(item.clone());
-                Reply::new(None)
+                Reply::new(1)
             });
             (was_idle, reply.subscribe())
         };
@@ -96,12 +97,12 @@ impl<T: Hash + Eq + Clone + Send + 'static, R: Clone + Send + Sync + 'static> Ba
                         Err(error) => vec![Err(error); replies.len()],
                     };
                     for (reply, result) in replies.iter().zip(results) {
-                        reply.send_replace(Some(result));
+                        reply.send(result).ok();
                     }
                 }
             });
         }
-        let answer = result.wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone());
+        let answer = result.recv().await.ok();
         answer.unwrap_or_else(|| Err(Error::Unavailable("the call ended with no answer".into())))
     }
 }
