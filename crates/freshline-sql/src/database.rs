@@ -9,9 +9,9 @@ use freshline_core::{Error, Result};
 
 use crate::backend::{Backend, Sql};
 use crate::catalog::{Dialect, Table, table};
-use crate::install::{Check, Installation, Survey, Unused};
+use crate::install::{Assessment, Check, Installation, Unused};
 use crate::query::Parsed;
-use crate::settings::{Settings, Setup, TableWatch};
+use crate::settings::{Requirements, Settings, TableWatch};
 
 /// Connects to the database that `settings` names. Nothing needs to be installed yet.
 pub async fn connect(settings: &Settings) -> Result<Database> {
@@ -84,30 +84,30 @@ impl Database {
         self.log.then(|| self.backend.outbox.clone())
     }
 
-    /// Creates the log, triggers and subscribers that `setup` needs.
+    /// Creates the log, triggers and subscribers that `requirements` needs.
     ///
     /// It only adds, and changes nothing when nothing is missing.
     #[doc(hidden)]
-    pub async fn install(&self, setup: &Setup) -> Result<Installation> {
-        self.apply(setup, Unused::Keep).await
+    pub async fn install(&self, requirements: &Requirements) -> Result<Installation> {
+        self.apply(requirements, Unused::Keep).await
     }
 
-    /// Installs `setup`, and removes all else that its namespace holds.
+    /// Installs `requirements`, and removes all else that its namespace holds.
     #[doc(hidden)]
-    pub async fn install_and_prune(&self, setup: &Setup) -> Result<Installation> {
-        self.apply(setup, Unused::Remove).await
+    pub async fn install_and_prune(&self, requirements: &Requirements) -> Result<Installation> {
+        self.apply(requirements, Unused::Remove).await
     }
 
     /// What [`Database::install`] would do, as a migration.
     #[doc(hidden)]
-    pub async fn install_sql(&self, setup: &Setup) -> Result<String> {
-        self.script(setup, Unused::Keep).await
+    pub async fn install_sql(&self, requirements: &Requirements) -> Result<String> {
+        self.script(requirements, Unused::Keep).await
     }
 
     /// What [`Database::install_and_prune`] would do, as a migration.
     #[doc(hidden)]
-    pub async fn install_and_prune_sql(&self, setup: &Setup) -> Result<String> {
-        self.script(setup, Unused::Remove).await
+    pub async fn install_and_prune_sql(&self, requirements: &Requirements) -> Result<String> {
+        self.script(requirements, Unused::Remove).await
     }
 
     /// Removes a namespace's triggers and subscribers. The log goes with the last namespace.
@@ -116,13 +116,13 @@ impl Database {
         self.backend.installer.uninstall(namespace).await
     }
 
-    /// Checks `setup` against the database, and says what each cache depends on. It changes nothing.
+    /// Checks `requirements` against the database, and says what each cache depends on. It changes nothing.
     #[doc(hidden)]
-    pub async fn check(&self, setup: &Setup) -> Result<Check> {
-        let mut check = self.survey(setup).await?.into_check();
-        check.problems.extend(self.misconfiguration(setup).await?);
+    pub async fn check(&self, requirements: &Requirements) -> Result<Check> {
+        let mut check = self.assess(requirements).await?.into_check();
+        check.problems.extend(self.misconfiguration(requirements).await?);
         check.warnings.extend(self.warnings().await?);
-        for (spec, report) in setup.queries.iter().zip(&mut check.caches) {
+        for (spec, report) in requirements.queries.iter().zip(&mut check.caches) {
             let Ok(parsed) = Parsed::new(self.dialect(), spec) else { continue };
             for statement in parsed.each() {
                 report.problems.extend(self.backend.installer.missing_privilege(statement).await?);
@@ -130,7 +130,7 @@ impl Database {
             report.problems.dedup();
         }
         if let Some(outbox) = self.outbox().filter(|_| check.problems.is_empty()) {
-            for subscription in &setup.subscriptions {
+            for subscription in &requirements.subscriptions {
                 match outbox.verify(subscription).await {
                     Err(Error::Config(problem)) => check.problems.push(problem),
                     other => other?,
@@ -140,10 +140,10 @@ impl Database {
         Ok(check)
     }
 
-    /// Whether a node may start with `setup`: the database is set up for reading.
+    /// Whether a node may start with `requirements`: the database is set up for reading.
     #[doc(hidden)]
-    pub async fn verify(&self, setup: &Setup) -> Result<()> {
-        self.misconfiguration(setup).await?.map_or(Ok(()), |fault| Err(Error::Config(fault)))
+    pub async fn verify(&self, requirements: &Requirements) -> Result<()> {
+        self.misconfiguration(requirements).await?.map_or(Ok(()), |fault| Err(Error::Config(fault)))
     }
 
     /// What works now but needs an operator's attention, such as a log that nothing prunes.
@@ -152,11 +152,11 @@ impl Database {
         self.backend.installer.warnings().await
     }
 
-    /// Says which `[watch]` sections are this node's own. Its loaders rely on no other service's, and their
-    /// values are not stored while the triggers log less than these name.
+    /// Tells the database which `[watch]` sections this node's configuration has. Its loaders rely only on these,
+    /// and their values are not stored while the triggers log less.
     #[doc(hidden)]
-    pub async fn adopt(&self, watches: BTreeMap<String, TableWatch>) {
-        self.backend.tracker.adopt(watches).await;
+    pub async fn set_own_watches(&self, watches: BTreeMap<String, TableWatch>) {
+        self.backend.tracker.set_own_watches(watches).await;
     }
 
     /// The application's tables that a cache can follow, by name. Partitions are left out.
@@ -191,8 +191,8 @@ impl Database {
         if crate::query::is_reserved(name) { crate::catalog::quote(name) } else { self.dialect().spell(name) }
     }
 
-    async fn apply(&self, setup: &Setup, unused: Unused) -> Result<Installation> {
-        let needs = self.survey(setup).await?.needs(unused)?;
+    async fn apply(&self, requirements: &Requirements, unused: Unused) -> Result<Installation> {
+        let needs = self.assess(requirements).await?.needs(unused)?;
         let configured = self.backend.installer.configure().await?;
         let mut done =
             if self.log { self.backend.installer.install(&needs).await? } else { Installation::default() };
@@ -200,8 +200,8 @@ impl Database {
         Ok(done)
     }
 
-    async fn script(&self, setup: &Setup, unused: Unused) -> Result<String> {
-        let needs = self.survey(setup).await?.needs(unused)?;
+    async fn script(&self, requirements: &Requirements, unused: Unused) -> Result<String> {
+        let needs = self.assess(requirements).await?.needs(unused)?;
         if self.log {
             self.backend.installer.install_sql(&needs).await
         } else {
@@ -209,15 +209,15 @@ impl Database {
         }
     }
 
-    async fn misconfiguration(&self, setup: &Setup) -> Result<Option<String>> {
-        if self.log || !setup.queries.is_empty() {
+    async fn misconfiguration(&self, requirements: &Requirements) -> Result<Option<String>> {
+        if self.log || !requirements.queries.is_empty() {
             self.backend.installer.misconfiguration().await
         } else {
             Ok(None)
         }
     }
 
-    async fn survey(&self, setup: &Setup) -> Result<Survey> {
-        Survey::new(setup, &self.backend.tracker).await
+    async fn assess(&self, requirements: &Requirements) -> Result<Assessment> {
+        Assessment::new(requirements, &self.backend.tracker).await
     }
 }

@@ -36,6 +36,6 @@ pub use crate::{
     catalog::name::quote,
     database::connect,
     install::check::{CacheReport, Check},
-    settings::{Computed, Settings, Setup, TableWatch},
+    settings::{Computed, Requirements, Settings, TableWatch},
     source_url::anchor_url,
 };

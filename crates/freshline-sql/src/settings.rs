@@ -53,7 +53,7 @@ impl fmt::Debug for Settings {
 
 /// All that one service needs installed.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Setup {
+pub struct Requirements {
     /// The service. Its watches and subscribers are stored under this name.
     pub namespace: String,
     /// The lease to store with the log.
@@ -70,7 +70,7 @@ pub struct Setup {
     pub downstream: Vec<String>,
 }
 
-impl Default for Setup {
+impl Default for Requirements {
     fn default() -> Self {
         Self {
             namespace: "default".into(),

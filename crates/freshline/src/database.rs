@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use freshline_core::backend::{Outbox, Query, SubscriberStatus};
 use freshline_core::{Policy, Result};
-use freshline_sql::{Computed, Database, Installation, Settings, Setup, TableWatch};
+use freshline_sql::{Computed, Database, Installation, Requirements, Settings, TableWatch};
 
 use crate::example::example;
 use crate::{Admin, Config, Secret};
@@ -181,7 +181,7 @@ impl Admin {
 
     pub(crate) async fn adopt_watches(&self) {
         if let Some(database) = &self.database {
-            database.adopt(self.watches()).await;
+            database.set_own_watches(self.watches()).await;
         }
     }
 
@@ -201,7 +201,7 @@ impl Admin {
     }
 
     /// All that the database has to know of the configuration.
-    pub(crate) fn setup(&self) -> Result<Setup> {
+    pub(crate) fn setup(&self) -> Result<Requirements> {
         let (config, policies) = (&self.config, self.config.policies()?);
         let computed = |policy: &Policy| Computed {
             cache: policy.name().to_owned(),
@@ -209,7 +209,7 @@ impl Admin {
             version_column: policy.config().version_column.clone(),
         };
         let is_computed = |policy: &&Policy| policy.config().query.is_none();
-        Ok(Setup {
+        Ok(Requirements {
             namespace: config.namespace().to_owned(),
             lease: config.lease(),
             queries: policies.values().filter_map(Policy::query_spec).collect(),

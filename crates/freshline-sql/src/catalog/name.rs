@@ -52,7 +52,8 @@ impl Dialect {
         }
     }
 
-    /// One identifier as people type it, and as tags spell it: quoted only if it would not survive bare.
+    /// One identifier as people type it, and as tags spell it. It is quoted only if it would otherwise mean
+    /// something else.
     pub(crate) fn spell(self, identifier: &str) -> String {
         let letter =
             |c: char| c == '_' || c.is_ascii_lowercase() || (self == Self::Sqlite && c.is_ascii_uppercase());
@@ -81,7 +82,7 @@ impl Dialect {
         name
     }
 
-    /// Whether two looked-up names are one.
+    /// Whether two [folded](Self::fold) names mean the same object.
     pub(crate) fn same(self, a: &str, b: &str) -> bool {
         match self {
             Self::Postgres => a == b,
@@ -89,7 +90,7 @@ impl Dialect {
         }
     }
 
-    /// The looked-up parts of a dotted name from a tag or the configuration.
+    /// Splits a dotted name from a tag or the configuration, and [folds](Self::fold) each part.
     pub(crate) fn split(self, text: &str) -> Result<Vec<String>> {
         let mut quoted = false;
         let parts = text.split(|c| {

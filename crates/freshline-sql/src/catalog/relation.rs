@@ -27,7 +27,8 @@ pub(crate) struct Catalog {
     pub(crate) operator_revision: i64,
 }
 
-/// Every overload of some functions, and every operator and cast. A new one may take over part of a query.
+/// The functions, operators and casts that a query may run. A new overload of one can change the query's meaning,
+/// so `revision` changes whenever any of them does.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Code {
     /// By bare name.
@@ -110,7 +111,7 @@ impl Relation {
         self.columns.iter().find(|column| column.name == name)
     }
 
-    /// The bits of those of `names` that exist.
+    /// The set of those columns in `names` that exist, as triggers report changes to them.
     pub(crate) fn bits<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Columns {
         let columns = names.into_iter().filter_map(|name| self.column(name));
         columns.fold(Columns::default(), |bits, column| bits | Columns::one(column.number))
@@ -152,7 +153,7 @@ impl Catalog {
         self.relations.insert(self.dialect.tag_name(&relation.schema, &relation.name), relation);
     }
 
-    /// The tag name and the relation for a name's looked-up parts.
+    /// The tag name and the relation that a name means. `parts` is the name, [split](Dialect::split) at its dots.
     pub(crate) fn find(&self, parts: &[String]) -> Result<(&str, &Relation)> {
         let dialect = self.dialect;
         let (schemas, name) = match parts {

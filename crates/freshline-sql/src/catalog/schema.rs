@@ -1,4 +1,4 @@
-//! One look at a database: its catalog, what is installed, and what it makes of some statements.
+//! A database's catalog together with what is installed there, and the gaps between that and what is needed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    /// Whether a plan can tell no difference between the two, as far as this relation goes.
+    /// Whether both schemas say the same about `table`, so that the plans which read it stay valid.
     pub(crate) fn agrees_on(&self, other: &Self, table: &str) -> bool {
         self.catalog.relations.get(table) == other.catalog.relations.get(table)
             && self.catalog.contexts.get(table) == other.catalog.contexts.get(table)
@@ -66,7 +66,8 @@ impl Schema {
         Some(format!("changes to {table} are not logged, since {cause}: run `freshline install`"))
     }
 
-    /// The [gap](Self::gap), if it stops a node from starting. A trigger that went missing is only an alarm.
+    /// The [gap](Self::gap), unless it is due to a trigger that was installed and has since been lost. Any other
+    /// gap stops a node from starting, while that one only raises an alarm.
     pub(crate) fn never_installed(&self, table: &str, needed: &Watch) -> Option<String> {
         self.gap(table, needed).filter(|_| !self.is_off(table))
     }

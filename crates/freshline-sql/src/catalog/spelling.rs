@@ -26,7 +26,7 @@ pub(crate) enum Spelling {
     Boolean,
     /// `2027-01-31`, whatever the session's date style. Keys of any other form are refused.
     Date,
-    /// Lower-case hexadecimal digits. The key is bound as `\x` and those digits.
+    /// Lower-case hexadecimal digits. The key is sent as `\x` and those digits.
     Bytes,
     /// SQLite's NUMERIC affinity: whole numbers as integers, and text as its collation compares it.
     Numeric(Collation),
@@ -80,7 +80,7 @@ impl Spelling {
         !is_folded && tag.chars().count() < TAG_CHARS
     }
 
-    /// The key in its one spelling, which the database reads as the same value. The error says what fits.
+    /// Normalises a key, so that `007` and `7` are one integer. The error says what kind of value is expected.
     pub(crate) fn parse(self, key: &str) -> Result<Cow<'_, str>, &'static str> {
         if key.contains('\0') {
             return Err("text without a NUL");

@@ -10,7 +10,7 @@ use super::relation::{Catalog, Column, Relation};
 use super::schema::Schema;
 use super::watch::{Watches, columns_or, watchable};
 
-/// What a purging subscriber gets of a tag that has no feed of its own.
+/// The feed of a subscriber that purges a CDN, for a table or an own tag that has no entry in `feeds`.
 static BARE: Feed = Feed { key: Vec::new(), columns: Vec::new() };
 
 /// A subscription with its names looked up.
@@ -79,8 +79,9 @@ impl Subscriber {
         Ok(Self { subscription: subscription.clone(), feeds })
     }
 
-    /// Makes a subscriber that purges follow the `templates` of some caches. What is not `watched`, such as a view or the
-    /// table of a `"ttl"` cache, gets no feed, since its trigger would seem to be missing. It can still be invalidated.
+    /// Makes a subscriber that purges a CDN follow the tables in `templates`. A relation that is not `watched`,
+    /// such as a view or the table of a `"ttl"` cache, gets no feed, because its trigger would seem to be missing.
+    /// It is still listed, so that invalidating it by hand causes a purge.
     pub(crate) fn cover(&mut self, templates: &[&Template], watched: &Watches, catalog: &Catalog) {
         if !self.subscription.purges() {
             return;

@@ -53,7 +53,7 @@ impl Watch {
         self.columns.insert(column.name.clone());
     }
 
-    /// Names rows by `column`, if it can be spelled.
+    /// Logs `column`, and gives a tag for each of its values if its type allows that.
     pub(crate) fn tag_by(&mut self, column: &Column) {
         self.read(column);
         if column.can_tag() {
@@ -61,7 +61,8 @@ impl Watch {
         }
     }
 
-    /// Adds what `other` logs. The first version column stays; caches that name another are not spared.
+    /// Adds what `other` logs. A table has one version column, so the first that was named stays. A cache that
+    /// names another still works, but reloads after every change to its row.
     pub(crate) fn add(&mut self, other: &Self) {
         self.by.extend(other.by.iter().cloned());
         self.columns.extend(other.columns.iter().cloned());
@@ -92,7 +93,7 @@ impl Watch {
         self.groups.iter().map(|group| joint(group).unwrap_or_else(|| Tag::table(table))).collect()
     }
 
-    /// What this logs and `other` does not, in words.
+    /// What this watch logs and `other` does not, in words for an operator.
     pub(crate) fn beyond(&self, other: &Self) -> Option<String> {
         if self.every_column && !other.every_column {
             return Some("every column".into());
@@ -156,8 +157,14 @@ pub(crate) fn add_computed(cache: &Computed, catalog: &Catalog, watches: &mut Wa
     Ok(())
 }
 
-/// What the `[watch.TABLE]` sections need, and the mistakes of those that are left out.
-pub(crate) fn sections(written: &BTreeMap<String, TableWatch>, catalog: &Catalog) -> (Watches, Vec<String>) {
+/// What the `[watch.TABLE]` sections need.
+pub(crate) struct Sections {
+    pub(crate) watches: Watches,
+    /// One line for each section that is left out of `watches`.
+    pub(crate) mistakes: Vec<String>,
+}
+
+pub(crate) fn sections(written: &BTreeMap<String, TableWatch>, catalog: &Catalog) -> Sections {
     let (mut watches, mut mistakes) = (Watches::new(), Vec::new());
     for (name, section) in written {
         let mut add = || {
@@ -172,7 +179,7 @@ pub(crate) fn sections(written: &BTreeMap<String, TableWatch>, catalog: &Catalog
         };
         mistakes.extend(add().err().map(|error| format!("[watch.{name}]: {error}")));
     }
-    (watches, mistakes)
+    Sections { watches, mistakes }
 }
 
 /// The columns that a user wrote, or else those of `default`.

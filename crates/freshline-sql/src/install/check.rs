@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::needs::{Needs, Unused};
 use crate::catalog::{Schema, Subscriber, Watches, watch};
 use crate::query::{Plan, Planning, Read, Tracker};
-use crate::settings::{Computed, Setup};
+use crate::settings::{Computed, Requirements};
 
 /// What [`Database::check`](crate::Database::check) found.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -70,8 +70,8 @@ pub struct DependencyReport {
     pub columns: Option<Vec<String>>,
 }
 
-/// A setup, planned against the database as it is now.
-pub(crate) struct Survey {
+/// One service's requirements, planned against the database as it is now.
+pub(crate) struct Assessment {
     check: Check,
     needs: Needs,
     /// The problems that installing would not cure.
@@ -86,10 +86,10 @@ struct CacheNeeds {
     watches: Watches,
 }
 
-impl Survey {
-    pub(crate) async fn new(setup: &Setup, tracker: &Tracker) -> Result<Self> {
-        let Planning { schema, queries } = tracker.plan_all(&setup.queries).await?;
-        let (namespace, lease) = (setup.namespace.clone(), setup.lease);
+impl Assessment {
+    pub(crate) async fn new(requirements: &Requirements, tracker: &Tracker) -> Result<Self> {
+        let Planning { schema, queries } = tracker.plan_all(&requirements.queries).await?;
+        let (namespace, lease) = (requirements.namespace.clone(), requirements.lease);
         let needs = Needs {
             namespace,
             lease,
@@ -97,23 +97,23 @@ impl Survey {
             subscribers: Vec::new(),
             unused: Unused::Keep,
         };
-        let mut survey =
+        let mut assessment =
             Self { check: Check::default(), needs, mistakes: Vec::new(), has_log: tracker.has_log() };
-        for (spec, query) in setup.queries.iter().zip(queries) {
-            survey.add_cache(&spec.cache, query.map(|query| report_query(&query.last_plan())), &schema);
+        for (spec, query) in requirements.queries.iter().zip(queries) {
+            assessment.add_cache(&spec.cache, query.map(|query| report_query(&query.last_plan())), &schema);
         }
-        for cache in &setup.computed {
-            survey.add_cache(&cache.cache, survey.report_computed(cache, &schema), &schema);
+        for cache in &requirements.computed {
+            assessment.add_cache(&cache.cache, assessment.report_computed(cache, &schema), &schema);
         }
-        survey.add_rest(setup, &schema);
-        Ok(survey)
+        assessment.add_rest(requirements, &schema);
+        Ok(assessment)
     }
 
     pub(crate) fn into_check(self) -> Check {
         self.check
     }
 
-    /// What to install, unless the setup has a mistake.
+    /// What to install. It is an error if the configuration has a mistake.
     pub(crate) fn needs(self, unused: Unused) -> Result<Needs> {
         if self.mistakes.is_empty() {
             Ok(Needs { unused, ..self.needs })
@@ -136,13 +136,14 @@ impl Survey {
     }
 
     /// Takes in the `[watch]` sections, the subscribers and the lease.
-    fn add_rest(&mut self, setup: &Setup, schema: &Schema) {
-        let (mut watches, mut mistakes) = watch::sections(&setup.watches, &schema.catalog);
-        for subscription in &setup.subscriptions {
+    fn add_rest(&mut self, requirements: &Requirements, schema: &Schema) {
+        let watch::Sections { mut watches, mut mistakes } =
+            watch::sections(&requirements.watches, &schema.catalog);
+        for subscription in &requirements.subscriptions {
             match Subscriber::new(subscription, &schema.catalog, &mut watches) {
                 Ok(mut subscriber) => {
                     let downstream =
-                        self.check.caches.iter().filter(|it| setup.downstream.contains(&it.cache));
+                        self.check.caches.iter().filter(|it| requirements.downstream.contains(&it.cache));
                     let templates: Vec<_> =
                         downstream.flat_map(|it| &it.dependencies).map(|it| &it.template).collect();
                     subscriber.cover(&templates, &self.needs.watches, &schema.catalog);
@@ -158,14 +159,14 @@ impl Survey {
                     .check
                     .problems
                     .push("the change log is not installed: run `freshline install`".into()),
-                Some(stored) if stored != setup.lease => self.check.warnings.push(format!(
+                Some(stored) if stored != requirements.lease => self.check.warnings.push(format!(
                     "nodes use the stored lease of {stored:?}, not {:?}: `freshline install` shortens it, \
                      and `freshline install --prune` also lengthens it",
-                    setup.lease
+                    requirements.lease
                 )),
                 Some(_) => {}
             }
-        } else if !setup.watches.is_empty() || !setup.subscriptions.is_empty() {
+        } else if !requirements.watches.is_empty() || !requirements.subscriptions.is_empty() {
             mistakes.push("watches and subscribers need the change log: remove them, or log = false".into());
         }
         self.check.problems.extend(mistakes.iter().cloned());
@@ -219,16 +220,18 @@ fn report_query(plan: &Plan) -> CacheNeeds {
         whole_table: line.whole_table,
         columns: line.columns.names().map(|names| names.iter().cloned().collect()),
     });
-    let spares = plan.watches.values().any(|watch| watch.version.is_some());
+    let is_versioned = plan.watches.values().any(|watch| watch.version.is_some());
     let version = match (&plan.probe, &plan.version_column) {
         (Some(probe), _) if probe.separate => Some("version_query, which is probed".into()),
         (Some(_), Some(column)) => Some(format!("column {column}, which is probed")),
-        (_, Some(column)) if spares => Some(format!("column {column}, which spares entries that hold it")),
+        (_, Some(column)) if is_versioned => {
+            Some(format!("column {column}, which spares entries that hold it"))
+        }
         (_, Some(column)) => Some(format!("column {column}, which is only reported")),
         (_, None) => None,
     };
     let mut warnings = plan.warnings.clone();
-    if plan.version_column.is_some() && !spares && !plan.watches.is_empty() {
+    if plan.version_column.is_some() && !is_versioned && !plan.watches.is_empty() {
         warnings.push(
             "version_column spares no entry here: that takes one row of one table, selected by a unique \
              column, with the table's own integer version"

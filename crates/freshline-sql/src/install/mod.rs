@@ -4,6 +4,6 @@ pub(crate) mod check;
 pub(crate) mod installer;
 mod needs;
 
-pub(crate) use self::check::{Check, Survey};
+pub(crate) use self::check::{Assessment, Check};
 pub(crate) use self::installer::{Installation, Installer};
-pub(crate) use self::needs::{Held, Needs, Reconciled, Unused};
+pub(crate) use self::needs::{Existing, Needs, Reconciled, Unused};

@@ -27,7 +27,7 @@ pub(crate) enum Unused {
 }
 
 /// What earlier installations stored.
-pub(crate) struct Held<'a> {
+pub(crate) struct Existing<'a> {
     /// The watches of every namespace.
     pub(crate) namespaces: &'a BTreeMap<String, Watches>,
     /// The subscribers of the namespace that is being installed.
@@ -46,12 +46,12 @@ pub(crate) struct Reconciled {
 impl Needs {
     /// Adds what the namespace holds already, unless that is to be removed. Two services may share a
     /// namespace by accident, and then neither may take away what the other relies on.
-    pub(crate) fn reconcile(&self, held: &Held<'_>, catalog: &Catalog) -> Result<Reconciled> {
+    pub(crate) fn reconcile(&self, existing: &Existing<'_>, catalog: &Catalog) -> Result<Reconciled> {
         let (mut needs, mut unused) = (self.clone(), Vec::new());
         if self.unused == Unused::Remove {
             return Ok(Reconciled { needs, unused });
         }
-        for (table, stored) in held.namespaces.get(&self.namespace).into_iter().flatten() {
+        for (table, stored) in existing.namespaces.get(&self.namespace).into_iter().flatten() {
             match self.watches.get(table) {
                 None => unused.push(format!("the trigger of {table}")),
                 Some(wanted) => {
@@ -60,7 +60,7 @@ impl Needs {
             }
             needs.watches.entry(table.clone()).or_default().add(stored);
         }
-        for stored in held.subscribers {
+        for stored in existing.subscribers {
             let name = &stored.subscription.name;
             let Some(wanted) = needs.subscribers.iter_mut().find(|it| it.subscription.name == *name) else {
                 unused.push(format!("the subscriber {name:?}"));
@@ -68,7 +68,8 @@ impl Needs {
                 continue;
             };
             if wanted.subscription.purges() && stored.subscription.purges() {
-                // A purge too many does no harm, so it goes on following the tables of caches that are gone.
+                // An extra purge does no harm, so the subscriber keeps following the tables of caches that are
+                // gone.
                 for (table, feed) in &stored.feeds {
                     if !wanted.feeds.contains_key(table) {
                         unused.push(format!("the subscriber {name:?} following {table}"));
@@ -86,9 +87,9 @@ impl Needs {
             }
         }
         // The database has one lease, and a longer one would let another service's reads be staler.
-        let is_shared = !unused.is_empty() || held.namespaces.keys().any(|name| *name != self.namespace);
+        let is_shared = !unused.is_empty() || existing.namespaces.keys().any(|name| *name != self.namespace);
         if let Some(shorter) =
-            held.lease.filter(|stored| is_shared && stored.as_millis() < self.lease.as_millis())
+            existing.lease.filter(|stored| is_shared && stored.as_millis() < self.lease.as_millis())
         {
             unused.push(format!("the lease of {shorter:?}, which is shorter than {:?}", self.lease));
             needs.lease = shorter;
@@ -97,7 +98,8 @@ impl Needs {
     }
 }
 
-/// A table of which `stored` gets events that `wanted` would not. Tables and columns that are gone give none.
+/// The first table for which `stored` gets events that `wanted` would not get. Tables and columns that have been
+/// dropped do not count.
 fn first_lost_feed<'a>(stored: &'a Subscriber, wanted: &Subscriber, catalog: &Catalog) -> Option<&'a str> {
     let is_lost = |table: &str, old: &Feed| {
         let relation = catalog.relations.get(table);

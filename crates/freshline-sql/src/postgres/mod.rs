@@ -27,14 +27,14 @@ use crate::settings::Settings;
 
 pub(crate) async fn connect(settings: &Settings) -> Result<Backend> {
     let (pools, namespace) = (Arc::new(Pools::open(settings).await?), &settings.namespace);
-    let inspector = PostgresInspector::new(&pools.chores, settings);
+    let inspector = PostgresInspector::new(&pools.control, settings);
     let tracker = Tracker::new(Dialect::Postgres, settings, inspector.clone());
     tokio::spawn(keep_replanning(Arc::downgrade(&tracker)));
     if !settings.log {
         // No poll will read the catalog, and invalidations are spelled by it.
         tracker.refresh().await?;
     }
-    let epochs = Epochs::new(&pools.chores);
+    let epochs = Epochs::new(&pools.control);
     let source = Arc::new(PostgresSource::new(pools.clone(), tracker.clone(), namespace));
     Ok(Backend {
         log: Arc::new(PostgresLog::new(&pools, &epochs, &tracker, settings)),

@@ -97,23 +97,23 @@ pub(crate) struct UniqueIndex {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum ColumnSet {
     All,
-    Named(BTreeSet<String>),
+    Only(BTreeSet<String>),
 }
 
 impl Default for ColumnSet {
     fn default() -> Self {
-        Self::Named(BTreeSet::new())
+        Self::Only(BTreeSet::new())
     }
 }
 
 impl ColumnSet {
     /// The names, unless it is every column.
     pub(crate) fn names(&self) -> Option<&BTreeSet<String>> {
-        if let Self::Named(names) = self { Some(names) } else { None }
+        if let Self::Only(names) = self { Some(names) } else { None }
     }
 
     pub(crate) fn insert(&mut self, name: &str) {
-        if let Self::Named(names) = self {
+        if let Self::Only(names) = self {
             names.insert(name.to_owned());
         }
     }
@@ -121,7 +121,7 @@ impl ColumnSet {
     pub(crate) fn add(&mut self, other: &Self) {
         match other {
             Self::All => *self = Self::All,
-            Self::Named(names) => names.iter().for_each(|name| self.insert(name)),
+            Self::Only(names) => names.iter().for_each(|name| self.insert(name)),
         }
     }
 }

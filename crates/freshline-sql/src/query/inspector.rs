@@ -18,7 +18,7 @@ pub(crate) struct Inspection {
 
 /// Reads one database's schema.
 #[async_trait]
-pub(crate) trait Inspect: Send + Sync {
+pub(crate) trait Inspector: Send + Sync {
     /// Reads the catalog and what is installed afresh and in one snapshot, and describes each statement
     /// without running it. It works where nothing is installed.
     async fn inspect(&self, statements: &[String]) -> Result<Inspection>;

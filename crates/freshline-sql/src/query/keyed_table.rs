@@ -67,7 +67,7 @@ impl Table {
     /// For each list of parameters, the rows as lists of values.
     async fn run(&self, sql: String, parameters: &[Parts]) -> Result<Vec<Vec<Vec<Value>>>> {
         let query = self.prepare(sql).await?;
-        let bound: Vec<Parts> =
+        let keys: Vec<Parts> =
             parameters.iter().map(|parts| Ok(query.bind(parts)?.key)).collect::<Result<_>>()?;
         let values = |row: &Value| row.as_object().into_iter().flat_map(Map::values).cloned().collect();
         let rows = |answer: Result<Loaded>| match answer?.row {
@@ -77,7 +77,7 @@ impl Table {
             }
             _ => Ok(Vec::new()),
         };
-        query.load(&bound).await?.into_iter().map(rows).collect()
+        query.load(&keys).await?.into_iter().map(rows).collect()
     }
 
     async fn rows(&self, sql: String, parameter: Option<&str>) -> Result<Vec<Vec<Value>>> {

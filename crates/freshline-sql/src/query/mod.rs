@@ -20,11 +20,11 @@ pub(crate) use self::description::{
     ColumnSet, Description, Descriptions, Parameter, TimesFromText, UniqueIndex, Usage, bad_parameter,
     changing, not_a_select, refused, unused_parameter,
 };
-pub(crate) use self::inspector::{Inspect, Inspection};
+pub(crate) use self::inspector::{Inspection, Inspector};
 pub(crate) use self::key_query::{KEY_ROWS, KeyQuery, Keys};
 pub(crate) use self::keyed_table::tables;
 pub(crate) use self::plan::{Parsed, Plan, Probe, probed_version};
-pub(crate) use self::planned::Planned;
+pub(crate) use self::planned::PlannedQuery;
 pub(crate) use self::reads::Read;
 pub(crate) use self::rows::{BatchSize, RowWriter, too_large, write_string};
 pub(crate) use self::shape::Shape;

@@ -15,12 +15,12 @@ use crate::catalog::Code;
 pub(crate) enum Due {
     No,
     Now,
-    /// It was tried, and one of its tables was locked.
+    /// Planning was tried, but one of its tables was locked.
     Locked,
 }
 
-/// Only the [tracker](super::tracker::Tracker) changes it, under its lock.
-pub(crate) struct Planned {
+/// A query and its current plan. Only the [tracker](super::tracker::Tracker) replaces the plan, under its lock.
+pub(crate) struct PlannedQuery {
     parsed: Parsed,
     current: ArcSwap<Current>,
 }
@@ -29,12 +29,12 @@ pub(crate) struct Planned {
 struct Current {
     /// The last plan that could be made.
     plan: Arc<Plan>,
-    /// Why there was none at the last try.
+    /// Why the latest attempt to plan it failed, if it did.
     refusal: Option<Error>,
     due: Due,
 }
 
-impl Planned {
+impl PlannedQuery {
     pub(crate) fn new(parsed: Parsed, plan: Plan) -> Self {
         let current = Current { plan: plan.into(), refusal: None, due: Due::No };
         Self { parsed, current: ArcSwap::from_pointee(current) }
@@ -57,10 +57,10 @@ impl Planned {
 
     pub(crate) fn bind(&self, key: &Parts) -> Result<Binding> {
         let Current { plan, refusal, due } = &**self.current.load();
-        let mut bound = refusal.clone().map_or_else(|| plan.bind(key), Err)?;
-        // A plan for an older schema may lack a dependency.
-        bound.covered &= *due == Due::No;
-        Ok(bound)
+        let mut binding = refusal.clone().map_or_else(|| plan.bind(key), Err)?;
+        // A plan for an older schema may miss a dependency, so nothing that it loads may be stored.
+        binding.covered &= *due == Due::No;
+        Ok(binding)
     }
 
     pub(crate) fn templates(&self) -> Vec<Template> {

@@ -12,8 +12,8 @@ use super::plan::Plan;
 
 /// The bytes of the answers that all running calls of this process are writing.
 static WRITING: AtomicUsize = AtomicUsize::new(0);
-/// A call that has passed `SMALL_CALL` fails while the others hold more than `OTHER_CALLS`. Otherwise each of
-/// `max_loads` calls could take `BATCH_BYTES`.
+/// A call whose answers exceed `SMALL_CALL` bytes fails while all other calls together hold more than
+/// `OTHER_CALLS`. Otherwise each of `max_loads` calls could take `BATCH_BYTES` of memory.
 const SMALL_CALL: usize = 8 << 20;
 const OTHER_CALLS: usize = 128 << 20;
 
@@ -190,7 +190,7 @@ impl<'a> RowWriter<'a> {
     }
 }
 
-/// An answer that is given up no longer counts, since its batch may be tried again.
+/// Takes the bytes of an abandoned answer out of the batch's size, since the batch may be tried again.
 impl Drop for RowWriter<'_> {
     fn drop(&mut self) {
         self.batch.remove(self.counted);

@@ -1,4 +1,4 @@
-//! What the last look at the database showed, and what it makes of tags as users write them.
+//! The schema as it was last read, and how tags that users write are resolved against it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,11 +6,11 @@ use std::sync::Arc;
 use freshline_core::backend::{Columns, Relations, Resolved};
 use freshline_core::{Error, Result, Tag};
 
-use super::planned::Planned;
+use super::planned::PlannedQuery;
 use crate::catalog::{Code, Column, Kind, Relation, Schema, Watch, Watches, watch};
 use crate::settings::TableWatch;
 
-/// The schema, as it bears on one node.
+/// The schema, with the parts of it that this node relies on.
 #[derive(Debug)]
 pub(crate) struct State {
     pub(crate) schema: Arc<Schema>,
@@ -18,9 +18,10 @@ pub(crate) struct State {
     pub(crate) followed: BTreeSet<String>,
     /// What the node's own `[watch]` sections need.
     pub(crate) sections: Watches,
-    /// The fingerprints of the followed that exist. It is the same `Arc` while nothing differs.
+    /// The fingerprint of each relation in `followed` that exists. The `Arc` is reused while none changes, so that
+    /// callers can compare pointers.
     pub(crate) relations: Arc<Relations>,
-    /// What the queries run whose entries the log proves.
+    /// The functions and operators in those queries whose entries the log proves.
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub(crate) code: Code,
     /// Some query has no plan for this schema.
@@ -30,7 +31,7 @@ pub(crate) struct State {
 }
 
 /// A tag with its names looked up.
-struct Named<'a> {
+struct LookedUp<'a> {
     table: &'a str,
     relation: &'a Relation,
     by: Option<(&'a Column, &'a str)>,
@@ -40,13 +41,13 @@ impl State {
     pub(crate) fn new(
         schema: Arc<Schema>,
         sections: &BTreeMap<String, TableWatch>,
-        queries: &[Arc<Planned>],
+        queries: &[Arc<PlannedQuery>],
         last: Option<&Self>,
     ) -> Self {
         let mut followed: BTreeSet<_> = schema.installed.keys().cloned().collect();
         let faults = followed.iter().filter_map(|table| schema.gap(table, &Watch::default()));
         let mut alarms: BTreeSet<_> = faults.collect();
-        let (sections, mistakes) = watch::sections(sections, &schema.catalog);
+        let watch::Sections { watches: sections, mistakes } = watch::sections(sections, &schema.catalog);
         followed.extend(sections.keys().cloned());
         alarms.extend(sections.iter().filter_map(|(table, watch)| schema.gap(table, watch)).chain(mistakes));
         let mut functions = BTreeSet::new();
@@ -75,7 +76,7 @@ impl State {
 
     /// See [`Log::resolve`](freshline_core::backend::Log::resolve).
     pub(crate) fn resolve(&self, tag: &Tag) -> Result<Resolved> {
-        let named @ Named { table, relation, by } = self.look_up(tag)?;
+        let looked_up @ LookedUp { table, relation, by } = self.look_up(tag)?;
         let (installed, section) = (self.schema.installed.get(table), self.sections.get(table));
         let never_watched = |what: &str| {
             Error::Config(format!(
@@ -98,21 +99,22 @@ impl State {
         }
         let columns = match installed.map(|it| &it.watch) {
             Some(watch) if watch.every_column => Columns::DATA,
-            // Only the node's own section can say that its loaders read no other column.
+            // The triggers log only some columns. That is enough for a loader only if this node's own `[watch]`
+            // section lists them.
             Some(watch) if section.is_some() => relation.bits(&watch.columns),
             _ => Columns::default(),
         };
         let covered = installed.is_some_and(|it| it.fault.is_none())
             && section.is_none_or(|needed| self.schema.gap(table, needed).is_none());
-        Ok(Resolved { tag: self.tag(&named)?, columns, covered })
+        Ok(Resolved { tag: self.tag(&looked_up)?, columns, covered })
     }
 
     /// See [`Triggers::resolve_columns`](freshline_core::backend::Triggers::resolve_columns).
     pub(crate) fn resolve_columns(&self, tag: &Tag, names: &[String]) -> Result<Columns> {
-        let Named { table, relation, by } = self.look_up(tag)?;
+        let LookedUp { table, relation, by } = self.look_up(tag)?;
         let mut needed = Watch::default();
-        let named = watch::columns_or(&self.schema.catalog, relation, names, &[])?;
-        named.into_iter().chain(by.map(|(column, _)| column)).for_each(|column| needed.read(column));
+        let looked_up = watch::columns_or(&self.schema.catalog, relation, names, &[])?;
+        looked_up.into_iter().chain(by.map(|(column, _)| column)).for_each(|column| needed.read(column));
         match self.schema.never_installed(table, &needed) {
             Some(gap) => Err(Error::Config(gap)),
             None if needed.every_column => Ok(Columns::DATA),
@@ -127,7 +129,7 @@ impl State {
 
     /// See [`Log::is_versioned_by`](freshline_core::backend::Log::is_versioned_by).
     pub(crate) fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
-        let Ok(Named { table, relation, by: Some((by, _)) }) = self.look_up(tag) else { return false };
+        let Ok(LookedUp { table, relation, by: Some((by, _)) }) = self.look_up(tag) else { return false };
         let is_meant = |logged: &String| {
             self.schema.catalog.find_column(relation, column).is_ok_and(|column| column.name == *logged)
         };
@@ -135,7 +137,7 @@ impl State {
         relation.is_unique(&by.name) && logged.is_none_or(is_meant)
     }
 
-    fn look_up<'a>(&'a self, tag: &'a Tag) -> Result<Named<'a>> {
+    fn look_up<'a>(&'a self, tag: &'a Tag) -> Result<LookedUp<'a>> {
         let catalog = &self.schema.catalog;
         // A tag that is already in the log's spelling keeps its meaning under any search path.
         let exact =
@@ -144,11 +146,11 @@ impl State {
             catalog.find_written(tag.table_name()).or_else(|error| exact().ok_or(error))?;
         let by =
             tag.column_and_value().map(|(name, value)| Ok((catalog.find_column(relation, name)?, value)));
-        Ok(Named { table, relation, by: by.transpose()? })
+        Ok(LookedUp { table, relation, by: by.transpose()? })
     }
 
     /// The tag that triggers write and queries depend on.
-    fn tag(&self, &Named { table, by, .. }: &Named<'_>) -> Result<Tag> {
+    fn tag(&self, &LookedUp { table, by, .. }: &LookedUp<'_>) -> Result<Tag> {
         let Some((column, value)) = by else { return Ok(Tag::table(table)) };
         let name = self.spell_column(column);
         let value = column.spelling.parse(value).map_err(|wanted| {

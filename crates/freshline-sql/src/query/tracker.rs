@@ -16,9 +16,9 @@ use freshline_core::backend::{Columns, QuerySpec, Resolved, Triggers};
 use freshline_core::{Error, Result, Tag};
 use tokio::sync::Mutex;
 
-use super::inspector::{Inspect, Inspection};
+use super::inspector::{Inspection, Inspector};
 use super::plan::{Parsed, Plan};
-use super::planned::{Due, Planned};
+use super::planned::{Due, PlannedQuery};
 use super::state::State;
 use crate::catalog::{Dialect, Schema};
 use crate::settings::{Settings, TableWatch};
@@ -27,12 +27,13 @@ use crate::settings::{Settings, TableWatch};
 pub(crate) struct Tracker {
     dialect: Dialect,
     has_log: bool,
-    inspector: Arc<dyn Inspect>,
+    inspector: Arc<dyn Inspector>,
     /// The `[watch]` sections of this node's own configuration.
     sections: parking_lot::Mutex<BTreeMap<String, TableWatch>>,
     state: ArcSwapOption<State>,
-    /// Held across each look at the database, so that an older look never replaces a newer one.
-    queries: Mutex<Vec<Weak<Planned>>>,
+    /// The lock is held while the schema is read and published, so that an older reading never replaces a newer
+    /// one.
+    queries: Mutex<Vec<Weak<PlannedQuery>>>,
     /// The caches whose [code](Plan::code) has changed. The back end invalidates them before it polls again.
     redefined: parking_lot::Mutex<Vec<String>>,
 }
@@ -41,11 +42,11 @@ pub(crate) struct Tracker {
 pub(crate) struct Planning {
     pub(crate) schema: Arc<Schema>,
     /// One for each query, in order.
-    pub(crate) queries: Vec<Result<Planned>>,
+    pub(crate) queries: Vec<Result<PlannedQuery>>,
 }
 
 impl Tracker {
-    pub(crate) fn new(dialect: Dialect, settings: &Settings, inspector: Arc<dyn Inspect>) -> Arc<Self> {
+    pub(crate) fn new(dialect: Dialect, settings: &Settings, inspector: Arc<dyn Inspector>) -> Arc<Self> {
         let (sections, state, queries, redefined) = Default::default();
         Arc::new(Self { dialect, has_log: settings.log, inspector, sections, state, queries, redefined })
     }
@@ -77,22 +78,22 @@ impl Tracker {
         }
     }
 
-    /// `None` before the first refresh or query.
+    /// The latest state, which is `None` before the first refresh or query.
     pub(crate) fn state(&self) -> Option<Arc<State>> {
         self.state.load_full()
     }
 
-    /// The state, for a caller that cannot wait for the first.
-    fn known(&self) -> Result<Arc<State>> {
+    /// The latest state, or an error if the schema has not been read yet.
+    fn require_state(&self) -> Result<Arc<State>> {
         self.state().ok_or_else(|| Error::Unavailable("the database's catalog has not been read yet".into()))
     }
 
-    /// See [`Database::adopt`](crate::Database::adopt).
-    pub(crate) async fn adopt(&self, sections: BTreeMap<String, TableWatch>) {
+    /// See [`Database::set_own_watches`](crate::Database::set_own_watches).
+    pub(crate) async fn set_own_watches(&self, sections: BTreeMap<String, TableWatch>) {
         let mut queries = self.queries.lock().await;
         let is_new = std::mem::replace(&mut *self.sections.lock(), sections.clone()) != sections;
         if let Some(state) = self.state().filter(|_| is_new) {
-            self.publish(state.schema.clone(), &living(&mut queries));
+            self.publish(state.schema.clone(), &live_queries(&mut queries));
         }
     }
 
@@ -102,19 +103,20 @@ impl Tracker {
         let statements: Vec<_> = parsed.iter().flatten().flat_map(Parsed::statements).collect();
         let Inspection { schema, descriptions } = self.inspector.inspect(&statements).await?;
         let plan = |parsed| {
-            Plan::new(&parsed, &schema, &descriptions, self.has_log).map(|plan| Planned::new(parsed, plan))
+            Plan::new(&parsed, &schema, &descriptions, self.has_log)
+                .map(|plan| PlannedQuery::new(parsed, plan))
         };
         let queries = parsed.into_iter().map(|parsed| parsed.and_then(plan)).collect();
         Ok(Planning { schema: schema.into(), queries })
     }
 
     /// Plans each query, and keeps its plan up to date for as long as the caller holds it.
-    pub(crate) async fn prepare_all(&self, specs: &[QuerySpec]) -> Result<Vec<Result<Arc<Planned>>>> {
+    pub(crate) async fn prepare_all(&self, specs: &[QuerySpec]) -> Result<Vec<Result<Arc<PlannedQuery>>>> {
         let mut queries = self.queries.lock().await;
         let Planning { schema, queries: planned } = self.plan_all(specs).await?;
-        let mut live = living(&mut queries);
-        self.take_in(&schema, &live).await?;
-        let if_installed = |query: Planned| {
+        let mut live = live_queries(&mut queries);
+        self.replan_affected(&schema, &live).await?;
+        let if_installed = |query: PlannedQuery| {
             let plan = query.last_plan();
             if plan.watches.iter().any(|(table, watch)| schema.never_installed(table, watch).is_some()) {
                 return Err(Error::Config(plan.gaps.join("; ")));
@@ -128,31 +130,31 @@ impl Tracker {
         Ok(planned)
     }
 
-    /// Looks at the whole database afresh, rechecks coverage, and gives refused queries another try.
+    /// Reads the whole schema afresh, rechecks coverage, and gives refused queries another try.
     pub(crate) async fn refresh(&self) -> Result<Arc<State>> {
-        self.refresh_and_replan(Planned::is_refused).await
+        self.refresh_and_replan(PlannedQuery::is_refused).await
     }
 
     /// The same, and also plans again each query that `is_doubted`.
     pub(crate) async fn refresh_and_replan(
         &self,
-        is_doubted: impl Fn(&Planned) -> bool,
+        is_doubted: impl Fn(&PlannedQuery) -> bool,
     ) -> Result<Arc<State>> {
         let mut queries = self.queries.lock().await;
-        let (schema, live) = (Arc::new(self.read_schema().await?), living(&mut queries));
+        let (schema, live) = (Arc::new(self.read_schema().await?), live_queries(&mut queries));
         live.iter().filter(|query| is_doubted(query)).for_each(|query| query.set_due(Due::Now));
-        self.take_in(&schema, &live).await?;
+        self.replan_affected(&schema, &live).await?;
         Ok(self.publish(schema, &live))
     }
 
-    /// Looks afresh at only these relations and their descendants.
+    /// Reads only these relations and their descendants afresh.
     #[cfg(feature = "postgres")]
     pub(crate) async fn refresh_relations(&self, names: &BTreeSet<String>) -> Result<Arc<State>> {
         let mut queries = self.queries.lock().await;
-        let (old, live) = (self.known()?, living(&mut queries));
+        let (old, live) = (self.require_state()?, live_queries(&mut queries));
         let schema = Arc::new(self.inspector.inspect_again(&old.schema, names).await?);
-        self.take_in(&schema, &live).await?;
-        // A query may have been refused only for naming a relation that is newer than the last whole look.
+        self.replan_affected(&schema, &live).await?;
+        // A query may have been refused only because it names a relation that a partial reading leaves out.
         if live.iter().any(|query| query.is_refused() && query.reads_any(names)) {
             drop(queries);
             return self.refresh().await;
@@ -160,18 +162,20 @@ impl Tracker {
         Ok(self.publish(schema, &live))
     }
 
-    /// Goes on with the queries that a refresh had to leave. True means that it ran out of time again.
+    /// Plans the queries that a refresh had no time for, or whose tables were locked. True means that some are
+    /// left.
     #[cfg(feature = "postgres")]
     pub(crate) async fn catch_up(&self) -> Result<bool> {
         let mut queries = self.queries.lock().await;
-        let live = living(&mut queries);
+        let live = live_queries(&mut queries);
         let is_due = |due| live.iter().any(|query| query.due() == due);
         if !is_due(Due::Now) {
             live.iter().filter(|query| query.due() == Due::Locked).for_each(|query| query.set_due(Due::Now));
         }
         if is_due(Due::Now) {
-            let schema = self.known()?.schema.clone();
-            // Whatever happens, a query that has a new plan must have its relations followed.
+            let schema = self.require_state()?.schema.clone();
+            // The state is published even after an error, since a query that did get a new plan may read more
+            // relations.
             let replanned = self.replan(&schema, &live).await;
             self.publish(schema, &live);
             replanned?;
@@ -180,7 +184,7 @@ impl Tracker {
     }
 
     /// Plans again the queries that the step from the current state to `new` can affect.
-    async fn take_in(&self, new: &Arc<Schema>, live: &[Arc<Planned>]) -> Result<()> {
+    async fn replan_affected(&self, new: &Arc<Schema>, live: &[Arc<PlannedQuery>]) -> Result<()> {
         let Some(state) = self.state() else { return Ok(()) };
         let old = &*state.schema;
         let differs = |name: &&String| !old.agrees_on(new, name);
@@ -199,7 +203,7 @@ impl Tracker {
         self.replan(new, live).await
     }
 
-    async fn replan(&self, schema: &Arc<Schema>, live: &[Arc<Planned>]) -> Result<()> {
+    async fn replan(&self, schema: &Arc<Schema>, live: &[Arc<PlannedQuery>]) -> Result<()> {
         let began = Instant::now();
         for query in live.iter().filter(|query| query.due() == Due::Now) {
             if began.elapsed() > self.inspector.planning_budget() {
@@ -209,7 +213,8 @@ impl Tracker {
             let described = self.inspector.describe(&statements, schema).await?;
             if described.values().any(|description| matches!(description, Err(Error::Unavailable(_)))) {
                 // Each query that reads all of these tables would wait for the same lock.
-                let is_blocked = |other: &&Arc<Planned>| other.due() == Due::Now && other.reads_all_of(query);
+                let is_blocked =
+                    |other: &&Arc<PlannedQuery>| other.due() == Due::Now && other.reads_all_of(query);
                 live.iter().filter(is_blocked).for_each(|other| other.set_due(Due::Locked));
             } else {
                 query.replace(Plan::new(query.parsed(), schema, &described, self.has_log));
@@ -218,7 +223,7 @@ impl Tracker {
         Ok(())
     }
 
-    fn publish(&self, schema: Arc<Schema>, live: &[Arc<Planned>]) -> Arc<State> {
+    fn publish(&self, schema: Arc<Schema>, live: &[Arc<PlannedQuery>]) -> Arc<State> {
         let state = Arc::new(State::new(schema, &self.sections.lock(), live, self.state().as_deref()));
         self.state.store(Some(state.clone()));
         state
@@ -227,11 +232,11 @@ impl Tracker {
 
 impl Triggers for Tracker {
     fn resolve(&self, tag: &Tag) -> Result<Resolved> {
-        self.known()?.resolve(tag)
+        self.require_state()?.resolve(tag)
     }
 
     fn resolve_columns(&self, tag: &Tag, names: &[String]) -> Result<Columns> {
-        self.known()?.resolve_columns(tag, names)
+        self.require_state()?.resolve_columns(tag, names)
     }
 
     fn is_versioned_by(&self, tag: &Tag, column: &str) -> bool {
@@ -240,7 +245,7 @@ impl Triggers for Tracker {
 }
 
 /// Forgets the queries that nobody holds, and returns the others.
-fn living(queries: &mut Vec<Weak<Planned>>) -> Vec<Arc<Planned>> {
+fn live_queries(queries: &mut Vec<Weak<PlannedQuery>>) -> Vec<Arc<PlannedQuery>> {
     queries.retain(|query| query.strong_count() > 0);
     queries.iter().filter_map(Weak::upgrade).collect()
 }

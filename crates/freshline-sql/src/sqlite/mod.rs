@@ -2,7 +2,7 @@
 //!
 //! Applications write to the file with no busy timeout, so any lock that Freshline takes can fail one of their
 //! writes. Hence the file is in WAL mode, where reads take none; the relay's progress and the nodes' answers
-//! live in a [file of their own](connection::side); and a trigger [prunes](log::prune) the log where it can.
+//! live in a [file of their own](connection::sidecar); and a trigger [prunes](log::prune) the log where it can.
 
 mod catalog;
 mod connection;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use freshline_core::Error;
 use freshline_core::backend::NodeId;
-use freshline_sql::Setup;
+use freshline_sql::Requirements;
 use freshline_testkit::{PgBouncer, Postgres, Proxy, eventually};
 
 use crate::fixture::*;
@@ -36,9 +36,9 @@ async fn a_crash_or_a_restart_starts_an_epoch_even_behind_a_pooler() {
 }
 
 #[tokio::test]
-async fn a_standby_is_refused_and_its_promotion_starts_an_epoch_under_embargo() {
+async fn a_standby_is_refused_and_its_promotion_starts_an_epoch_in_which_settles_wait() {
     let lease = Duration::from_secs(500);
-    let (primary, _) = installed(NOTES, &Setup { lease, ..queries(&[NOTE]) }).await;
+    let (primary, _) = installed(NOTES, &Requirements { lease, ..queries(&[NOTE]) }).await;
     let (replica, proxy) = (primary.replica().await, Proxy::start(primary.port()).await);
     let mut follower = Follower::new(&open(&proxy.url(&primary.url())).await).await;
     let log = follower.log.clone();
@@ -55,9 +55,13 @@ async fn a_standby_is_refused_and_its_promotion_starts_an_epoch_under_embargo() 
 
     replica.promote().await;
     starts_afresh(&mut follower, &replica).await;
-    let roll = registry.membership().await.unwrap();
-    assert!(roll.members.is_empty() && roll.orphaned_lease > lease / 2 && roll.orphaned_lease <= lease);
-    assert!(!log.poll(Some(&roll.position), Some(NodeId(7))).await.unwrap().registered);
+    let membership = registry.membership().await.unwrap();
+    assert!(
+        membership.members.is_empty()
+            && membership.orphaned_lease > lease / 2
+            && membership.orphaned_lease <= lease
+    );
+    assert!(!log.poll(Some(&membership.position), Some(NodeId(7))).await.unwrap().registered);
 }
 
 #[tokio::test]
@@ -85,19 +89,22 @@ async fn a_restore_in_place_or_an_emptied_log_starts_an_epoch() {
 }
 
 #[tokio::test]
-async fn a_shortened_lease_is_under_embargo_until_the_old_one_has_run_out() {
-    let with = |millis| Setup { lease: Duration::from_millis(millis), ..Setup::default() };
+async fn a_shortened_lease_holds_settles_until_the_old_one_has_run_out() {
+    let with = |millis| Requirements { lease: Duration::from_millis(millis), ..Requirements::default() };
     let (_server, database) = installed("", &with(1)).await;
     let log = database.log().unwrap();
     let registry = log.registry().unwrap();
-    eventually("the first embargo ends", async || {
+    eventually("the first orphaned lease ends", async || {
         registry.membership().await.unwrap().orphaned_lease.is_zero()
     })
     .await;
     database.install(&with(500_000)).await.unwrap();
     database.install(&with(100)).await.unwrap();
-    let roll = registry.membership().await.unwrap();
-    assert!(roll.lease == Duration::from_millis(100) && roll.orphaned_lease > Duration::from_secs(250));
+    let membership = registry.membership().await.unwrap();
+    assert!(
+        membership.lease == Duration::from_millis(100)
+            && membership.orphaned_lease > Duration::from_secs(250)
+    );
 }
 
 #[tokio::test]

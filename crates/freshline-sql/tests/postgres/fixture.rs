@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use freshline_core::backend::{Log, Poll, Query, QuerySpec, Row, Subscription};
 use freshline_core::{Key, Result};
-use freshline_sql::{Database, Settings, Setup, TableWatch, connect};
+use freshline_sql::{Database, Requirements, Settings, TableWatch, connect};
 use freshline_testkit::Postgres;
 use serde_json::Value;
 
@@ -19,20 +19,20 @@ pub(crate) fn spec(sql: &str) -> QuerySpec {
     QuerySpec { cache: "cache".into(), sql: sql.into(), ..QuerySpec::default() }
 }
 
-pub(crate) fn queries(sql: &[&str]) -> Setup {
-    Setup { queries: sql.iter().map(|sql| spec(sql)).collect(), ..Setup::default() }
+pub(crate) fn queries(sql: &[&str]) -> Requirements {
+    Requirements { queries: sql.iter().map(|sql| spec(sql)).collect(), ..Requirements::default() }
 }
 
 /// The cache of [`NOTE`], and the subscriber `search` to its table.
-pub(crate) fn with_subscriber() -> Setup {
+pub(crate) fn with_subscriber() -> Requirements {
     let search = Subscription { name: "search".into(), tables: strings(&["notes"]), ..Default::default() };
-    Setup { subscriptions: vec![search], ..queries(&[NOTE]) }
+    Requirements { subscriptions: vec![search], ..queries(&[NOTE]) }
 }
 
 /// Watches every column of `table`, with tags for those of `by`.
-pub(crate) fn watching(table: &str, by: &[&str]) -> Setup {
+pub(crate) fn watching(table: &str, by: &[&str]) -> Requirements {
     let watch = TableWatch { by: strings(by), columns: Vec::new() };
-    Setup { watches: [(table.to_owned(), watch)].into(), ..Setup::default() }
+    Requirements { watches: [(table.to_owned(), watch)].into(), ..Requirements::default() }
 }
 
 pub(crate) fn strings<C: FromIterator<String>>(texts: &[&str]) -> C {
@@ -43,7 +43,7 @@ pub(crate) async fn open(url: &str) -> Database {
     connect(&Settings::new(url)).await.unwrap()
 }
 
-pub(crate) async fn installed(schema: &str, setup: &Setup) -> (Postgres, Database) {
+pub(crate) async fn installed(schema: &str, setup: &Requirements) -> (Postgres, Database) {
     let server = Postgres::start().await;
     server.execute(schema).await;
     let database = open(&server.url()).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use freshline_core::backend::{Invalidation, NodeId, Origin, Subscription};
 use freshline_core::{Error, Tag};
-use freshline_sql::Setup;
+use freshline_sql::Requirements;
 use freshline_testkit::Postgres;
 
 use crate::fixture::*;
@@ -23,7 +23,7 @@ async fn services_keep_each_others_watches_and_the_last_one_removes_everything()
     let (server, database) = installed(NOTES, &queries(&[NOTE])).await;
     let mut follower = Follower::new(&database).await;
     database
-        .install(&Setup { namespace: "other".into(), ..watching("notes", &["account_id"]) })
+        .install(&Requirements { namespace: "other".into(), ..watching("notes", &["account_id"]) })
         .await
         .unwrap();
     server.execute("DELETE FROM notes WHERE id = 1").await;
@@ -44,7 +44,7 @@ async fn services_keep_each_others_watches_and_the_last_one_removes_everything()
 
 #[tokio::test]
 async fn a_second_service_in_one_namespace_takes_nothing_away_until_it_prunes() {
-    let first = Setup { lease: Duration::from_secs(1), ..with_subscriber() };
+    let first = Requirements { lease: Duration::from_secs(1), ..with_subscriber() };
     let (server, database) =
         installed(&format!("{NOTES} CREATE TABLE bills (id int PRIMARY KEY)"), &first).await;
     let second = queries(&["SELECT id FROM bills WHERE id = $1"]);
@@ -65,9 +65,9 @@ async fn a_second_service_in_one_namespace_takes_nothing_away_until_it_prunes() 
 async fn a_subscriber_may_be_given_more_events_but_fewer_only_by_pruning() {
     let with = |tables: &[&str], by: &[&str], columns: &[&str]| {
         let (tables, by, columns) = (strings(tables), strings(by), strings(columns));
-        Setup {
+        Requirements {
             subscriptions: vec![Subscription { name: "search".into(), tables, by, columns }],
-            ..Setup::default()
+            ..Requirements::default()
         }
     };
     let (server, database) = installed(NOTES, &with(&["notes"], &[], &["title"])).await;
@@ -150,7 +150,7 @@ async fn a_newer_format_is_refused_even_by_a_running_node() {
     let follower = Follower::new(&database).await;
     server.execute(r#"SELECT freshline.store('[{"path": ["schema"], "fields": {"format": 3}}]')"#).await;
     let polled = follower.log.poll(Some(&follower.last.position), None).await.map(drop);
-    for result in [polled, database.install(&Setup::default()).await.map(drop)] {
+    for result in [polled, database.install(&Requirements::default()).await.map(drop)] {
         assert!(matches!(&result, Err(Error::Config(text)) if text.contains("upgrade")), "{result:?}");
     }
 }
@@ -160,7 +160,7 @@ async fn tables_are_listed_with_their_keys() {
     let schema = "CREATE TABLE accounts (id int PRIMARY KEY, slug text UNIQUE, late int UNIQUE DEFERRABLE);
         CREATE UNIQUE INDEX ON accounts (late) WHERE late > 0; CREATE VIEW seen AS SELECT 1;
         CREATE TABLE members (account_id int REFERENCES accounts, name varchar(9), PRIMARY KEY (name, account_id))";
-    let (_server, database) = installed(schema, &Setup::default()).await;
+    let (_server, database) = installed(schema, &Requirements::default()).await;
     let tables = database.tables().await.unwrap();
     let [accounts, members] = &tables[..] else { panic!("{tables:?}") };
     assert_eq!(accounts.unique, [["id"], ["slug"]]);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use freshline_sql::Setup;
+use freshline_sql::Requirements;
 use freshline_testkit::{Postgres, eventually};
 use futures_util::future::join_all;
 
@@ -11,7 +11,7 @@ use crate::fixture::*;
 const TABLES: &str = "CREATE TABLE accounts (id int); CREATE TABLE orders (id int) PARTITION BY LIST (id);
     CREATE TABLE all_orders PARTITION OF orders DEFAULT";
 
-fn both() -> Setup {
+fn both() -> Requirements {
     queries(&["SELECT id FROM accounts WHERE id = $1", "SELECT id FROM orders WHERE id = $1"])
 }
 
@@ -33,7 +33,7 @@ async fn no_way_of_installing_or_removing_aborts_a_writer() {
         [["orders", "accounts"], ["accounts", "orders"], ["orders", "accounts"], ["all_orders", "accounts"]];
     let changing = async {
         database.install(&both()).await.unwrap();
-        database.install_and_prune(&Setup::default()).await.unwrap();
+        database.install_and_prune(&Requirements::default()).await.unwrap();
         server.execute(&database.install_sql(&both()).await.unwrap()).await;
         assert!(database.check(&both()).await.unwrap().is_ok());
         database.uninstall("default").await.unwrap();

@@ -1,12 +1,12 @@
 //! The PostgreSQL back end, against real servers.
 
-mod chores;
 mod connections;
 mod coverage;
 mod epochs;
 mod fixture;
 mod install;
 mod locks;
+mod maintenance;
 mod outbox;
 mod polls;
 mod privileges;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use freshline_core::backend::{Cursor, Delivery, Invalidation, Origin, Outbox, QuerySpec, Subscription};
 use freshline_core::{Error, Tag};
-use freshline_sql::{Database, Setup};
+use freshline_sql::{Database, Requirements};
 use freshline_testkit::{Postgres, Proxy};
 use serde_json::{Value, json};
 
@@ -30,7 +30,11 @@ struct Reader {
 }
 
 impl Reader {
-    async fn start(schema: &str, subscription: Subscription, mut setup: Setup) -> (Postgres, Database, Self) {
+    async fn start(
+        schema: &str,
+        subscription: Subscription,
+        mut setup: Requirements,
+    ) -> (Postgres, Database, Self) {
         setup.subscriptions.push(subscription.clone());
         let (server, database) = installed(schema, &setup).await;
         let outbox = database.outbox().unwrap();
@@ -40,7 +44,7 @@ impl Reader {
     }
 
     async fn of_notes() -> (Postgres, Database, Self) {
-        Self::start(NOTES, subscription(&["notes"], &[], &[]), Setup::default()).await
+        Self::start(NOTES, subscription(&["notes"], &[], &[]), Requirements::default()).await
     }
 
     /// Fetches all that has committed, a hundred at a time, and acknowledges nothing.
@@ -69,7 +73,7 @@ impl Reader {
 #[tokio::test]
 async fn an_event_has_the_key_version_time_and_tags_and_repeats_until_acknowledged() {
     let note = QuerySpec { version_column: Some("version".into()), ..spec(NOTE) };
-    let setup = Setup { queries: vec![note], ..watching("notes", &["account_id"]) };
+    let setup = Requirements { queries: vec![note], ..watching("notes", &["account_id"]) };
     let (server, _database, mut reader) =
         Reader::start(NOTES, subscription(&["notes"], &[], &[]), setup).await;
     server.execute("BEGIN; DELETE FROM notes; ROLLBACK; UPDATE notes SET version = 3 WHERE id = 1").await;
@@ -120,7 +124,7 @@ async fn events_are_keyed_by_the_owner_and_filtered_by_column() {
 async fn a_key_is_exact_and_whole_whatever_its_type_and_the_writers_time_zone() {
     let schema = "CREATE TABLE t (n int8, d numeric, at timestamptz, \"S\" text, b bool, PRIMARY KEY (n, d, at, \"S\", b))";
     let (server, _database, mut reader) =
-        Reader::start(schema, subscription(&["t"], &[], &[]), Setup::default()).await;
+        Reader::start(schema, subscription(&["t"], &[], &[]), Requirements::default()).await;
     server.execute("SET TimeZone = 'Asia/Tokyo'; INSERT INTO t VALUES (9007199254740993, 1.10, '2027-01-01 19:00', repeat('ż', 900), true)").await;
     let key = json!({"n": "9007199254740993", "d": "1.10", "at": "2027-01-01T10:00:00+00:00", "S": "ż".repeat(900), "b": true});
     assert_eq!(reader.keys().await, json!([key]));
@@ -189,7 +193,7 @@ async fn what_no_trigger_saw_gives_a_whole_table_event() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id);
         CREATE TABLE p PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0)";
     let (server, _database, mut reader) =
-        Reader::start(schema, subscription(&["t"], &[], &[]), Setup::default()).await;
+        Reader::start(schema, subscription(&["t"], &[], &[]), Requirements::default()).await;
     for sql in [
         "TRUNCATE t",
         "TRUNCATE p",

@@ -3,7 +3,7 @@
 use freshline_core::Tag;
 use freshline_core::backend::{Invalidation, Origin, Subscription};
 use freshline_core::limits::POLL_CHANGES;
-use freshline_sql::Setup;
+use freshline_sql::Requirements;
 use freshline_testkit::postgres_client;
 
 use crate::fixture::*;
@@ -103,7 +103,7 @@ async fn a_bulk_write_is_logged_as_its_table_and_a_rollback_does_not_hide_later_
 #[tokio::test]
 async fn a_poll_past_the_limit_gives_whole_tables_and_keeps_own_tags() {
     let subscription = Subscription { name: "all".into(), tables: strings(&["notes"]), ..Default::default() };
-    let setup = Setup {
+    let setup = Requirements {
         subscriptions: vec![subscription],
         ..watching("notes", &["id", "account_id", "version", "views"])
     };

@@ -1,7 +1,7 @@
 //! What roles other than the installer can and cannot do.
 
 use freshline_core::Error;
-use freshline_sql::Setup;
+use freshline_sql::Requirements;
 use freshline_testkit::{Postgres, postgres_client};
 
 use crate::fixture::*;
@@ -22,7 +22,7 @@ async fn a_tables_owner_cannot_get_its_casts_run_as_the_role_that_installed() {
     server.execute(&format!("{NOTES} CREATE TABLE callers (name text)")).await;
     let mut note = spec(NOTE);
     note.version_column = Some("version".into());
-    let setup = Setup { queries: vec![note], ..watching("notes", &["title"]) };
+    let setup = Requirements { queries: vec![note], ..watching("notes", &["title"]) };
     open(&server.superuser_url()).await.install(&setup).await.unwrap();
     let spy = |to: &str, value: &str| {
         format!(
@@ -129,7 +129,8 @@ async fn two_owners_share_a_database_with_no_superuser() {
     server.execute("GRANT CREATE ON SCHEMA public TO billing").await;
     let billing = postgres_client(&url).await;
     billing.batch_execute("CREATE TABLE bills (id int PRIMARY KEY)").await.unwrap();
-    let (second, setup) = (open(&url).await, Setup { namespace: "billing".into(), ..watching("bills", &[]) });
+    let (second, setup) =
+        (open(&url).await, Requirements { namespace: "billing".into(), ..watching("bills", &[]) });
     let error = second.install(&setup).await.unwrap_err();
     assert!(matches!(&error, Error::Config(text) if text.contains("share_with")), "{error}");
 

@@ -2,7 +2,7 @@
 
 use freshline_core::backend::{QuerySpec, Row};
 use freshline_core::{Error, Key, Parts, Rows, Version};
-use freshline_sql::{Settings, Setup, connect};
+use freshline_sql::{Requirements, Settings, connect};
 use freshline_testkit::{PgBouncer, Postgres, eventually};
 use serde_json::json;
 
@@ -220,7 +220,7 @@ async fn a_query_that_may_run_a_users_cast_is_refused() {
         CREATE FUNCTION find(int) RETURNS code LANGUAGE sql AS 'SELECT count(*)::int FROM words';
         CREATE CAST (mood AS text) WITH FUNCTION say; CREATE CAST (size AS json) WITH FUNCTION show;
         CREATE CAST (int AS code) WITH FUNCTION find; CREATE VIEW said AS SELECT mood::text FROM things";
-    let (_server, database) = installed(schema, &Setup::default()).await;
+    let (_server, database) = installed(schema, &Requirements::default()).await;
     for (sql, cast) in [
         ("SELECT id::text FROM things", None),
         ("SELECT mood FROM things", None),
@@ -239,8 +239,11 @@ async fn a_query_that_may_run_a_users_cast_is_refused() {
 
 #[tokio::test]
 async fn a_guard_with_any_of_the_servers_aggregates_is_refused() {
-    let (_server, database) = installed(NOTES, &Setup::default()).await;
+    let (_server, database) = installed(NOTES, &Requirements::default()).await;
     let guard = QuerySpec { is_guard: true, ..spec("SELECT regr_count(id, id) FROM notes WHERE id = $1") };
-    let error = database.install(&Setup { queries: vec![guard], ..Setup::default() }).await.unwrap_err();
+    let error = database
+        .install(&Requirements { queries: vec![guard], ..Requirements::default() })
+        .await
+        .unwrap_err();
     assert!(error.to_string().contains("an aggregate"), "{error}");
 }

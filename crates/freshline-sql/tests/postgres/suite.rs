@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshline_core::backend::Log;
-use freshline_sql::{Settings, Setup, connect};
+use freshline_sql::{Requirements, Settings, connect};
 use freshline_testkit::log_suite::Harness;
 use freshline_testkit::{PgBouncer, Postgres};
 
@@ -20,7 +20,7 @@ impl<const POOLED: bool> Harness for Server<POOLED> {
         let pooler = if POOLED { Some(PgBouncer::start(&server).await) } else { None };
         let mut settings = Settings::new(pooler.as_ref().map_or(server.url(), PgBouncer::url));
         settings.listen_url = POOLED.then(|| server.url());
-        open(&settings.url).await.install(&Setup::default()).await.unwrap();
+        open(&settings.url).await.install(&Requirements::default()).await.unwrap();
         Self { settings, _servers: (pooler, server) }
     }
 

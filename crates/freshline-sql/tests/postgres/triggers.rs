@@ -2,7 +2,7 @@
 
 use freshline_core::Key;
 use freshline_core::backend::{Columns, Query, QuerySpec};
-use freshline_sql::Setup;
+use freshline_sql::Requirements;
 use freshline_testkit::postgres_client;
 
 use crate::fixture::*;
@@ -25,7 +25,10 @@ async fn an_update_touches_only_the_queries_that_read_a_changed_column() {
     server.execute("UPDATE notes SET views = 9, title = title").await;
     follower.expect(&[]).await;
 
-    database.install(&Setup { watches: watching("notes", &[]).watches, ..queries(&sql[..2]) }).await.unwrap();
+    database
+        .install(&Requirements { watches: watching("notes", &[]).watches, ..queries(&sql[..2]) })
+        .await
+        .unwrap();
     let source = database.source();
     let [note, total, whole] = sql.map(spec);
     let (note, total, whole) =
@@ -48,7 +51,8 @@ async fn an_update_touches_only_the_queries_that_read_a_changed_column() {
 #[tokio::test]
 async fn only_an_update_that_raises_the_version_and_keeps_the_key_carries_it() {
     let note = QuerySpec { version_column: Some("version".into()), ..spec(NOTE) };
-    let (server, database) = installed(NOTES, &Setup { queries: vec![note], ..Setup::default() }).await;
+    let (server, database) =
+        installed(NOTES, &Requirements { queries: vec![note], ..Requirements::default() }).await;
     let mut follower = Follower::new(&database).await;
     for (sql, expected) in [
         ("UPDATE notes SET version = 5 WHERE id = 1", &[Some(5)][..]),
@@ -171,7 +175,8 @@ async fn no_migration_is_refused_and_writes_go_on_being_logged() {
         "ALTER version TYPE text",
     ] {
         let note = QuerySpec { version_column: Some("version".into()), ..spec(NOTE) };
-        let (server, database) = installed(NOTES, &Setup { queries: vec![note], ..Setup::default() }).await;
+        let (server, database) =
+            installed(NOTES, &Requirements { queries: vec![note], ..Requirements::default() }).await;
         let warm = server.client().await;
         warm.batch_execute("UPDATE notes SET title = 'warm'").await.unwrap();
         let mut follower = Follower::new(&database).await;

@@ -40,8 +40,8 @@ async fn assert_opens_whole(server: &Postgres) {
     let keys: Value = batch.deliveries.into_iter().map(|it| Value::Object(it.event.key)).collect();
     // The trigger was replaced, which always gives one event for the whole table.
     assert_eq!(keys, json!([{}, {"id": 2}, {"id": 3}, {"id": 4}]));
-    let roll = follower.log.registry().unwrap().membership().await.unwrap();
-    assert!(roll.members.iter().map(|member| member.id).eq([NodeId(7)]));
+    let membership = follower.log.registry().unwrap().membership().await.unwrap();
+    assert!(membership.members.iter().map(|member| member.id).eq([NodeId(7)]));
     let records = follower.log.operations().records(10).await.unwrap();
     assert!(records.iter().map(|it| (&*it.actor, &*it.reason)).eq([("ann", "restored by hand")]));
     let raw =

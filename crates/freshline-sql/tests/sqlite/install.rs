@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use freshline_core::Error;
-use freshline_sql::{Computed, Settings, Setup, connect};
+use freshline_sql::{Computed, Requirements, Settings, connect};
 use serde_json::json;
 
 use crate::{App, NOTES, notes_setup, query};
@@ -61,7 +61,7 @@ async fn an_installation_that_fails_midway_is_undone() {
 async fn namespaces_share_triggers_and_the_last_takes_the_log_along() {
     let app = App::new(NOTES);
     let queries = vec![query("SELECT views FROM notes WHERE slug = $1"), query("SELECT * FROM accounts")];
-    let other = Setup { namespace: "other".into(), queries, ..Setup::default() };
+    let other = Requirements { namespace: "other".into(), queries, ..Requirements::default() };
     let database = app.install(&notes_setup()).await;
     database.install(&other).await.unwrap();
     assert!(
@@ -106,7 +106,7 @@ async fn a_bad_file_is_refused_and_a_missing_one_is_not_created() {
     }
     assert!(!missing.exists());
 
-    app.install(&Setup::default()).await;
+    app.install(&Requirements::default()).await;
     app.run("UPDATE _cf_freshline_meta SET format = 3");
     assert!(connect(&app.settings()).await.unwrap_err().to_string().contains("upgrade"));
 }
@@ -142,7 +142,8 @@ async fn tables_are_listed_with_their_keys() {
 async fn installing_keeps_and_lists_what_another_service_of_the_namespace_needs_until_it_is_pruned() {
     let app = App::new(NOTES);
     let database = app.install(&notes_setup()).await;
-    let second = Setup { queries: vec![query("SELECT name FROM accounts")], ..Setup::default() };
+    let second =
+        Requirements { queries: vec![query("SELECT name FROM accounts")], ..Requirements::default() };
     for _ in 0..2 {
         let unused = database.install(&second).await.unwrap().unused;
         assert_eq!(unused, ["the trigger of notes", "the subscriber \"search\""]);
@@ -187,7 +188,9 @@ async fn what_the_first_release_stored_opens_whole() {
         }
 
         let queries = vec![query("SELECT name FROM accounts WHERE id = $1")];
-        for setup in [notes_setup(), Setup { namespace: "other".into(), queries, ..Setup::default() }] {
+        for setup in
+            [notes_setup(), Requirements { namespace: "other".into(), queries, ..Requirements::default() }]
+        {
             let check = database.check(&setup).await.unwrap();
             assert!(check.is_ok(), "{check:?}");
         }

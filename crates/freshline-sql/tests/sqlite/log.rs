@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use freshline_core::backend::{Columns, Invalidation, Log};
 use freshline_core::{Error, Tag, limits};
-use freshline_sql::{Setup, TableWatch};
+use freshline_sql::{Requirements, TableWatch};
 use freshline_testkit::log_suite::Harness;
 
 use crate::{App, NOTES, notes_setup};
@@ -10,7 +10,7 @@ use crate::{App, NOTES, notes_setup};
 impl Harness for App {
     async fn start() -> Self {
         let app = App::new(NOTES);
-        app.install(&Setup::default()).await;
+        app.install(&Requirements::default()).await;
         app
     }
 
@@ -122,7 +122,7 @@ async fn tags_resolve_as_people_type_them() {
 #[tokio::test]
 async fn tags_appended_in_the_applications_transaction_share_its_fate() {
     let app = App::new(NOTES);
-    let database = app.install(&Setup::default()).await;
+    let database = app.install(&Requirements::default()).await;
     let (log, tag) = (database.log().unwrap(), Tag::own("prices", "'eu'"));
     let sql = database.append_sql(&[Invalidation { tag: tag.clone(), version: Some(3) }]);
     let from = log.position().await.unwrap();

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use freshline_core::Rows;
 use freshline_core::backend::{QuerySpec, Subscription};
-use freshline_sql::{Database, Settings, Setup, connect};
+use freshline_sql::{Database, Requirements, Settings, connect};
 use rusqlite::Connection;
 use tempfile::TempDir;
 
@@ -58,7 +58,7 @@ impl App {
         connect(&self.settings()).await.unwrap()
     }
 
-    async fn install(&self, setup: &Setup) -> Database {
+    async fn install(&self, setup: &Requirements) -> Database {
         let database = self.connect().await;
         database.install(setup).await.unwrap();
         database
@@ -77,16 +77,16 @@ fn query(sql: &str) -> QuerySpec {
 }
 
 /// A versioned row, a list, and a subscriber to the table.
-fn notes_setup() -> Setup {
+fn notes_setup() -> Requirements {
     let note = query("SELECT title, version FROM notes WHERE id = $1");
     let list = query("SELECT title FROM notes WHERE account_id = $1");
-    Setup {
+    Requirements {
         queries: vec![
             QuerySpec { version_column: Some("version".into()), ..note },
             QuerySpec { rows: Rows::Many, ..list },
         ],
         subscriptions: vec![subscription()],
-        ..Setup::default()
+        ..Requirements::default()
     }
 }
 

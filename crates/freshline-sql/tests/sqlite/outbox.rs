@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use freshline_core::Tag;
 use freshline_core::backend::{Invalidation, Origin, Outbox, Subscription};
-use freshline_sql::{Database, Setup};
+use freshline_sql::{Database, Requirements};
 use serde_json::{Value, json};
 
 use crate::{App, NOTES, notes_setup, subscription};
@@ -14,12 +14,13 @@ struct Relay {
     app: App,
     database: Database,
     outbox: Arc<dyn Outbox>,
-    setup: Setup,
+    setup: Requirements,
 }
 
 impl Relay {
     async fn start(subscription: Subscription) -> Self {
-        let (app, setup) = (App::new(NOTES), Setup { subscriptions: vec![subscription], ..notes_setup() });
+        let (app, setup) =
+            (App::new(NOTES), Requirements { subscriptions: vec![subscription], ..notes_setup() });
         let database = app.install(&setup).await;
         let outbox = database.outbox().unwrap();
         outbox.verify(&setup.subscriptions[0]).await.unwrap();

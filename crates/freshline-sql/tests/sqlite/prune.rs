@@ -18,7 +18,7 @@ fn insert(app: &App, rows: i64) {
 #[tokio::test]
 async fn with_no_subscriber_the_applications_own_writes_prune_and_nobody_else_takes_the_lock() {
     let app = App::new(NOTES);
-    let setup = freshline_sql::Setup { subscriptions: Vec::new(), ..notes_setup() };
+    let setup = freshline_sql::Requirements { subscriptions: Vec::new(), ..notes_setup() };
     app.install(&setup).await;
     drop_pruning_trigger(&app);
     let database = app.install(&setup).await;
@@ -34,7 +34,10 @@ async fn with_no_subscriber_the_applications_own_writes_prune_and_nobody_else_ta
     assert_eq!(log.poll(Some(&from), None).await.unwrap().floor, None);
 
     // Another namespace's subscriber holds the trigger back, and leaves it in place.
-    database.install(&freshline_sql::Setup { namespace: "other".into(), ..notes_setup() }).await.unwrap();
+    database
+        .install(&freshline_sql::Requirements { namespace: "other".into(), ..notes_setup() })
+        .await
+        .unwrap();
     app.run(&format!("UPDATE _cf_freshline_log SET at = at - 2 * {HOUR}"));
     insert(&app, 1000);
     assert_eq!(app.number("SELECT count(*) FROM _cf_freshline_log"), 3001);
@@ -54,7 +57,7 @@ async fn without_the_trigger_the_write_lock_is_taken_only_for_many_rows_in_a_lul
         (100, HOUR * 25, false, true),
     ] {
         let app = App::new(NOTES);
-        let setup = freshline_sql::Setup { subscriptions: Vec::new(), ..notes_setup() };
+        let setup = freshline_sql::Requirements { subscriptions: Vec::new(), ..notes_setup() };
         let log = app.install(&setup).await.log().unwrap();
         drop_pruning_trigger(&app);
         insert(&app, rows);
@@ -86,7 +89,7 @@ async fn pruning_waits_for_a_subscriber_for_ten_million_rows() {
 #[tokio::test]
 async fn rows_from_a_clock_that_ran_far_ahead_do_not_stop_the_pruning_trigger() {
     let app = App::new(NOTES);
-    app.install(&freshline_sql::Setup { subscriptions: Vec::new(), ..notes_setup() }).await;
+    app.install(&freshline_sql::Requirements { subscriptions: Vec::new(), ..notes_setup() }).await;
     insert(&app, 1000);
     app.run(&format!("UPDATE _cf_freshline_log SET at = at + 48 * {HOUR}"));
     insert(&app, 1000);

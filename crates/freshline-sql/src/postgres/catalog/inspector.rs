@@ -10,19 +10,19 @@ use freshline_core::Result;
 use serde::Deserialize;
 
 use super::describe::describe;
-use super::inventory::{Look, Stored, System};
+use super::inventory::{InstalledObjects, Inventory, SystemCatalog};
 use super::qualified_name::QualifiedName;
 use super::types::Types;
 use crate::catalog::{Dialect, Schema};
 use crate::postgres::connection::{Connection, Pool, Transaction};
 use crate::postgres::storage::{manifest, trigger};
-use crate::query::{Descriptions, Inspect, Inspection};
+use crate::query::{Descriptions, Inspection, Inspector};
 use crate::settings::Settings;
 
 /// How long a poll may spend on planning queries again. The rest is planned in the background.
 const PLANNING_BUDGET: Duration = Duration::from_millis(400);
 
-/// The part of the catalog to look at.
+/// The part of the catalog to read.
 struct Part {
     ids: Vec<u32>,
     /// The tag names of those relations, and of any that were asked for and are gone.
@@ -58,20 +58,20 @@ struct Revisions {
 
 /// Reads PostgreSQL's catalog.
 pub(crate) struct PostgresInspector {
-    chores: Arc<Pool>,
+    control: Arc<Pool>,
     has_log: bool,
     /// As the last reading of the whole catalog found them.
     types: ArcSwap<Types>,
 }
 
 impl PostgresInspector {
-    pub(crate) fn new(chores: &Arc<Pool>, settings: &Settings) -> Arc<Self> {
-        Arc::new(Self { chores: chores.clone(), has_log: settings.log, types: ArcSwap::default() })
+    pub(crate) fn new(control: &Arc<Pool>, settings: &Settings) -> Arc<Self> {
+        Arc::new(Self { control: control.clone(), has_log: settings.log, types: ArcSwap::default() })
     }
 
     /// Reads in one snapshot the whole catalog, or `only` the relations with these tag names and their descendants.
-    pub(crate) async fn read(&self, only: Option<&BTreeSet<String>>) -> Result<Look> {
-        let connection = self.chores.take().await?;
+    pub(crate) async fn read(&self, only: Option<&BTreeSet<String>>) -> Result<Inventory> {
+        let connection = self.control.take().await?;
         let reading = async {
             let part = match only {
                 Some(roots) => Some(Part::of_families(&connection, roots).await?),
@@ -83,8 +83,8 @@ impl PostgresInspector {
             }
             let stored =
                 if self.has_log { read_stored(&connection, &system, part.as_ref()).await? } else { None };
-            let mut look = Look::new(system, stored);
-            add_contexts(&connection, &mut look, part.as_ref()).await.map(|()| look)
+            let mut inventory = Inventory::new(system, stored);
+            add_contexts(&connection, &mut inventory, part.as_ref()).await.map(|()| inventory)
         };
         let outcome = connection.within(Transaction::Snapshot, reading).await;
         connection.end(outcome)
@@ -92,16 +92,16 @@ impl PostgresInspector {
 }
 
 #[async_trait]
-impl Inspect for PostgresInspector {
+impl Inspector for PostgresInspector {
     async fn inspect(&self, statements: &[String]) -> Result<Inspection> {
-        let Look { schema, types, .. } = self.read(None).await?;
+        let Inventory { schema, types, .. } = self.read(None).await?;
         let types = Arc::new(types);
         self.types.store(types.clone());
-        Ok(Inspection { schema, descriptions: describe(&self.chores, statements, &types).await? })
+        Ok(Inspection { schema, descriptions: describe(&self.control, statements, &types).await? })
     }
 
     async fn describe(&self, statements: &[String], _: &Arc<Schema>) -> Result<Descriptions> {
-        describe(&self.chores, statements, &self.types.load_full()).await
+        describe(&self.control, statements, &self.types.load_full()).await
     }
 
     async fn inspect_again(&self, old: &Schema, names: &BTreeSet<String>) -> Result<Schema> {
@@ -114,21 +114,21 @@ impl Inspect for PostgresInspector {
 }
 
 /// Reads the whole catalog and what is installed, in the open transaction.
-pub(crate) async fn read_inventory(connection: &Connection) -> Result<Look> {
+pub(crate) async fn read_inventory(connection: &Connection) -> Result<Inventory> {
     let system = read_system(connection, None).await?;
-    read_stored(connection, &system, None).await.map(|stored| Look::new(system, stored))
+    read_stored(connection, &system, None).await.map(|stored| Inventory::new(system, stored))
 }
 
-async fn read_system(connection: &Connection, part: Option<&Part>) -> Result<System> {
+async fn read_system(connection: &Connection, part: Option<&Part>) -> Result<SystemCatalog> {
     connection.run("SET LOCAL jit = off").await?;
     connection.json_with(include_str!("catalog.sql"), &[&part.map(|part| &part.ids[..])]).await
 }
 
 async fn read_stored(
     connection: &Connection,
-    system: &System,
+    system: &SystemCatalog,
     part: Option<&Part>,
-) -> Result<Option<Stored>> {
+) -> Result<Option<InstalledObjects>> {
     if !(system.installed && manifest::is_current(connection).await?) {
         return Ok(None);
     }
@@ -138,17 +138,17 @@ async fn read_stored(
 }
 
 /// Adds what only nodes need, and `install` does not. The revisions of code are only read with the whole catalog.
-async fn add_contexts(connection: &Connection, look: &mut Look, part: Option<&Part>) -> Result<()> {
-    if look.stored.is_none() {
+async fn add_contexts(connection: &Connection, inventory: &mut Inventory, part: Option<&Part>) -> Result<()> {
+    if inventory.stored.is_none() {
         return Ok(());
     }
-    let ids: Vec<u32> = look.ids.values().copied().collect();
+    let ids: Vec<u32> = inventory.ids.values().copied().collect();
 
     let Contexts { contexts, revisions } =
         connection.json_with(include_str!("contexts.sql"), &[&ids, &part.is_none()]).await?;
     let context = |(name, id): (&String, &u32)| Some((name.clone(), contexts.get(id)?.cast_unsigned()));
-    let catalog = &mut look.schema.catalog;
-    catalog.contexts = look.ids.iter().filter_map(context).collect();
+    let catalog = &mut inventory.schema.catalog;
+    catalog.contexts = inventory.ids.iter().filter_map(context).collect();
     if let Some(Revisions { operators, names }) = revisions {
         (catalog.operator_revision, catalog.function_revisions) = (operators, names.into());
     }

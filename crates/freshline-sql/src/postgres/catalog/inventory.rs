@@ -14,7 +14,7 @@ use crate::postgres::storage::{Trigger, trigger};
 
 /// The system catalog, as read.
 #[derive(Deserialize)]
-pub(crate) struct System {
+pub(crate) struct SystemCatalog {
     pub(crate) installed: bool,
     role: String,
     search_path: Vec<String>,
@@ -64,7 +64,7 @@ struct Reference {
 
 /// What `install` has stored, and what is really there.
 #[derive(Deserialize)]
-pub(crate) struct Stored {
+pub(crate) struct InstalledObjects {
     lease: f64,
     pub(crate) watches: Watches,
     /// The [revision](Trigger::revision) of each table's trigger.
@@ -76,7 +76,7 @@ pub(crate) struct Stored {
     fingerprints: HashMap<u32, i64>,
 }
 
-impl Stored {
+impl InstalledObjects {
     pub(crate) fn subscribers_of(&self, namespace: &str) -> Vec<Subscriber> {
         self.subscribers.iter().filter(|(of, _)| of == namespace).map(|(_, it)| it.clone()).collect()
     }
@@ -89,19 +89,19 @@ struct Function {
     triggers: HashMap<u32, bool>,
 }
 
-/// One look at the database.
-pub(crate) struct Look {
+/// The catalog and the installation, as one snapshot showed them.
+pub(crate) struct Inventory {
     pub(crate) schema: Schema,
-    pub(crate) stored: Option<Stored>,
+    pub(crate) stored: Option<InstalledObjects>,
     pub(crate) types: Types,
-    /// The role that looked.
+    /// The role that read them.
     pub(crate) role: String,
     /// The OID of each relation, by tag name.
     pub(crate) ids: HashMap<String, u32>,
 }
 
-impl Look {
-    pub(crate) fn new(system: System, stored: Option<Stored>) -> Self {
+impl Inventory {
+    pub(crate) fn new(system: SystemCatalog, stored: Option<InstalledObjects>) -> Self {
         let name = |it: &SystemRelation| (it.id, Dialect::Postgres.tag_name(&it.schema, &it.name));
         let names: HashMap<u32, String> = system.relations.iter().map(name).collect();
         let mut catalog = Catalog::new(Dialect::Postgres, system.search_path.clone());
@@ -111,13 +111,13 @@ impl Look {
         let lease = stored.as_ref().map(|stored| seconds(stored.lease));
         let schema = Schema { catalog, lease, installed: BTreeMap::new() };
         let ids = names.into_iter().map(|(id, name)| (name, id)).collect();
-        let mut look = Self { schema, stored, types: system.types, role: system.role, ids };
-        let installed = look.stored.iter().flat_map(|stored| &stored.watches).map(|(table, watch)| {
-            (table.clone(), Installed { watch: watch.clone(), fault: look.fault(table, watch) })
+        let mut inventory = Self { schema, stored, types: system.types, role: system.role, ids };
+        let installed = inventory.stored.iter().flat_map(|stored| &stored.watches).map(|(table, watch)| {
+            (table.clone(), Installed { watch: watch.clone(), fault: inventory.fault(table, watch) })
         });
-        look.schema.installed = installed.collect();
-        look.warn_of_new_types();
-        look
+        inventory.schema.installed = installed.collect();
+        inventory.warn_of_new_types();
+        inventory
     }
 
     fn warn_of_new_types(&mut self) {
@@ -187,7 +187,12 @@ impl Look {
 }
 
 impl SystemRelation {
-    fn read(&self, system: &System, names: &HashMap<u32, String>, stored: Option<&Stored>) -> Relation {
+    fn read(
+        &self,
+        system: &SystemCatalog,
+        names: &HashMap<u32, String>,
+        stored: Option<&InstalledObjects>,
+    ) -> Relation {
         let watch = stored.and_then(|stored| stored.watches.get(names.get(&self.id)?));
         let column = |column: &SystemColumn| Column {
             name: column.name.clone(),

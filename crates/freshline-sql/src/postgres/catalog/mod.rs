@@ -7,5 +7,5 @@ mod qualified_name;
 mod types;
 
 pub(crate) use self::inspector::{PostgresInspector, read_inventory};
-pub(crate) use self::inventory::Look;
+pub(crate) use self::inventory::Inventory;
 pub(crate) use self::qualified_name::QualifiedName;

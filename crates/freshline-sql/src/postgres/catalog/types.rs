@@ -16,7 +16,7 @@ struct SystemType {
     name: String,
     /// As `pg_type.typtype`, with `a` for an array.
     kind: char,
-    /// A domain's base, an array's element or a range's bound.
+    /// A domain's base, an array's element or a range's subtype.
     inner: u32,
 }
 

@@ -1,4 +1,6 @@
 //! Sorts the driver's errors by what the caller can do.
+//!
+//! A few causes have no SQLSTATE of their own. This is the only place that reads a message to tell them apart.
 
 use std::error::Error as _;
 
@@ -19,13 +21,24 @@ pub(crate) fn describe(error: &tokio_postgres::Error) -> String {
 }
 
 /// The first two characters of the SQLSTATE, or nothing if the server did not answer.
-pub(crate) fn class(error: &tokio_postgres::Error) -> &str {
+fn class(error: &tokio_postgres::Error) -> &str {
     error.code().and_then(|state| state.code().get(..2)).unwrap_or_default()
 }
 
 /// Whether the statement itself was fine, so that trying again later may work.
-pub(crate) fn is_passing(error: &tokio_postgres::Error) -> bool {
+pub(crate) fn is_transient(error: &tokio_postgres::Error) -> bool {
     matches!(class(error), "" | "08" | "40" | "53" | "55" | "57" | "58")
+}
+
+/// Whether the values at hand are at fault, so that the same statement may work for another key.
+pub(crate) fn is_about_data(error: &tokio_postgres::Error) -> bool {
+    matches!(class(error), "21" | "22" | "23" | "P0")
+}
+
+/// Whether the TLS handshake failed.
+pub(crate) fn is_tls(error: &tokio_postgres::Error) -> bool {
+    let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    io.and_then(|io| io.get_ref()).is_some_and(|inner| inner.is::<rustls::Error>())
 }
 
 pub(crate) fn unavailable(error: &tokio_postgres::Error) -> Error {
@@ -34,15 +47,14 @@ pub(crate) fn unavailable(error: &tokio_postgres::Error) -> Error {
 
 pub(crate) fn connecting(error: &tokio_postgres::Error, setting: &str) -> Error {
     let cause = describe(error);
-    let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
-    let certificate = io.and_then(|io| io.get_ref()).is_some_and(|inner| inner.is::<rustls::Error>());
+
     // PgBouncer reports every refusal as a protocol violation, and the driver's own have no code.
     let credentials = ["authentication failed", "password missing", "no such database", "no such user"];
     if matches!(class(error), "28" | "3D" | "42") || credentials.iter().any(|text| cause.contains(text)) {
         Error::Config(format!(
             "PostgreSQL refused the connection: {cause}: check the user, password and database in source.{setting}"
         ))
-    } else if certificate || cause.contains("does not support TLS") {
+    } else if is_tls(error) || cause.contains("does not support TLS") {
         Error::Config(format!("{cause}: check sslmode and sslrootcert in source.{setting}"))
     } else {
         Error::Unavailable(format!("cannot reach PostgreSQL at source.{setting}: {cause}"))
@@ -81,6 +93,17 @@ pub(crate) fn complaint(error: &tokio_postgres::Error) -> String {
     }
 }
 
-pub(crate) fn unsteady() -> Error {
+pub(crate) fn database_in_flux() -> Error {
     Error::Unavailable("the database is being restored, restarted or migrated".into())
+}
+
+/// For a statement that failed for one key. No SQLSTATE says that a parameter could not be parsed, but the server
+/// then names the parameter, such as `$1`, in the context of the error.
+pub(crate) fn for_key(error: &tokio_postgres::Error) -> Error {
+    let cause = describe(error);
+    if error.as_db_error().and_then(|it| it.where_()).is_some_and(|context| context.contains(" $")) {
+        Error::Input(format!("the database does not accept the key: {cause}"))
+    } else {
+        Error::load(format!("the query failed for this key: {cause}"))
+    }
 }

@@ -13,7 +13,7 @@ mod text;
 
 pub(crate) use self::address::Address;
 pub(crate) use self::argument::Argument;
-pub(crate) use self::errors::unsteady;
+pub(crate) use self::errors::database_in_flux;
 pub(crate) use self::pool::{Borrowed, Pool, Transaction};
 pub(crate) use self::pools::Pools;
 pub(crate) use self::socket::{Connection, Request, SetWire, SetWires, pipeline, read_json};

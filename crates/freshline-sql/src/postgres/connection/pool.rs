@@ -95,10 +95,10 @@ impl Borrowed {
             Transaction::Load => "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; RESET ALL;",
         });
         if !self.is_direct() {
-            let vetting = if transaction == Transaction::Load { server.vetting() } else { "" };
+            let primary_check = if transaction == Transaction::Load { server.primary_check() } else { "" };
             sql.extend([
                 "SET LOCAL SESSION AUTHORIZATION DEFAULT;",
-                vetting,
+                primary_check,
                 server.session().pin_transaction(),
             ]);
         }
@@ -139,12 +139,13 @@ impl Borrowed {
         self.run("COMMIT").await.map(|()| value)
     }
 
-    /// Nothing is running, but the session must not be used again. That ends its transaction.
+    /// Closes an idle connection whose session must not be used again. That also ends its transaction.
     pub(crate) fn close(mut self) {
         self.held = None;
     }
 
-    /// After an error the session may be in a failed transaction, or belong to a demoted server.
+    /// Returns the connection to the pool if `result` is a success. Otherwise it is closed, since its session may
+    /// be in a failed transaction, or belong to a demoted server.
     pub(crate) fn end<T, E>(mut self, result: Result<T, E>) -> Result<T, E> {
         if result.is_err() {
             self.close();
@@ -174,8 +175,8 @@ impl Drop for Borrowed {
         // Whatever stalled this socket has probably stalled its idle neighbours.
         server.close_idle(*purpose);
         if *purpose == Purpose::Polls {
-            // The next poll needs one of these too, to survey the catalog for its new connection.
-            server.close_idle(Purpose::Chores);
+            // The next poll also needs a control connection, to check the catalog for its new session.
+            server.close_idle(Purpose::Control);
         }
         // PgBouncer 1.18 can crash on the driver's cancel request, so there the closed socket must do.
         let cancel = connection.is_direct().then(|| connection.client().cancel_token());

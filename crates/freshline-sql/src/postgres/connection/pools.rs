@@ -17,7 +17,7 @@ const CONTROL_CONNECTIONS: usize = 4;
 /// One pool for each [`Purpose`], and what is needed to reach the other servers.
 pub(crate) struct Pools {
     pub(crate) polls: Arc<Pool>,
-    pub(crate) chores: Arc<Pool>,
+    pub(crate) control: Arc<Pool>,
     pub(crate) loads: Arc<Pool>,
     pub(crate) replica: Option<Arc<Pool>>,
     /// Where to open the connection that listens for signals.
@@ -42,7 +42,7 @@ impl Pools {
         let replica = replica.map(|address| Server::new(address, server.session().clone()));
         Ok(Self {
             polls: Pool::new(&server, Purpose::Polls, freshline_core::backend::POLLS_AT_ONCE),
-            chores: Pool::new(&server, Purpose::Chores, CONTROL_CONNECTIONS),
+            control: Pool::new(&server, Purpose::Control, CONTROL_CONNECTIONS),
             loads: Pool::new(&server, Purpose::Loads, settings.max_loads),
             replica: replica.map(|replica| Pool::new(&replica, Purpose::Loads, settings.max_loads)),
             listen: listen.unwrap_or_else(|| server.address().clone()),

@@ -27,7 +27,7 @@ pub(crate) enum Purpose {
     /// Its connections are never lent to the others, so that a strict read does not wait for a slow load.
     Polls,
     /// Everything else on Freshline's own tables, and reading the catalog.
-    Chores,
+    Control,
     /// Users' queries, which must not write.
     Loads,
 }
@@ -36,7 +36,7 @@ pub(crate) enum Purpose {
 pub(crate) struct Pinned {
     pub(crate) connection: Connection,
     purpose: Purpose,
-    /// Its count says how many connections are open.
+    /// The strong count of this, less one, is the number of open connections.
     _open: Arc<()>,
 }
 
@@ -64,7 +64,7 @@ impl Server {
         let connection = Connection::open(&address, None).await?;
         let session = Session::discover(&connection, &address).await?;
         let server = Self::new(address, session.into());
-        server.give_back(server.pin(connection, Purpose::Chores).await?);
+        server.give_back(server.pin(connection, Purpose::Control).await?);
         Ok(server)
     }
 
@@ -92,7 +92,7 @@ impl Server {
             Err(Refusal::Full(refusal)) => refusal,
             opened => return opened.map_err(Refusal::into_error),
         };
-        timeout(self.address.patience(), self.wait_for_turn(purpose)).await.unwrap_or(Err(refusal))
+        timeout(self.address.connect_timeout(), self.wait_for_turn(purpose)).await.unwrap_or(Err(refusal))
     }
 
     async fn wait_for_turn(&self, purpose: Purpose) -> Result<Pinned> {
@@ -100,7 +100,7 @@ impl Server {
         loop {
             let returned = self.returned.notified();
             let own = self.take_idle(|idle| idle == purpose);
-            // With a single connection, even that of the polls has to serve everyone.
+            // The polls' connection is only lent to others when it is the only one that is open.
             let is_only = Arc::strong_count(&self.open) <= 2;
             match own.or_else(|| self.take_idle(|idle| idle != Purpose::Polls || is_only)) {
                 Some(pinned) if pinned.purpose == purpose => return Ok(pinned),
@@ -140,7 +140,7 @@ impl Server {
             let sql = format!(
                 "SET default_transaction_isolation = 'read committed';\n\
                  SET default_transaction_read_only = {is_load};\n{}{}",
-                if is_load { self.vetting() } else { "" },
+                if is_load { self.primary_check() } else { "" },
                 self.session.pin_session()
             );
             connection.last_value(&sql).await
@@ -151,19 +151,19 @@ impl Server {
         Ok(Pinned { connection, purpose, _open })
     }
 
-    /// Takes note of what a statement that pins has given.
+    /// Records the server's start time, which every statement that pins a session returns.
     pub(crate) fn note_start_time(&self, start_time: &str) {
         if self.address.primary {
             self.session.note_start_time(start_time);
         }
     }
 
-    /// Statements that fail in a session which must not answer loads.
-    pub(crate) fn vetting(&self) -> &'static str {
+    /// Statements that fail if the address of the primary has led to a standby, which must not answer loads.
+    pub(crate) fn primary_check(&self) -> &'static str {
         if self.address.primary { include_str!("primary.sql") } else { "" }
     }
 
-    /// Every answer has been read, and no transaction is open.
+    /// Takes back a connection on which every answer has been read and no transaction is open.
     pub(crate) fn give_back(&self, pinned: Pinned) {
         self.idle.lock().push(Idle { pinned, since: Instant::now() });
         self.returned.notify_waiters();
@@ -177,14 +177,15 @@ impl Server {
         loop {
             sleep(PAUSE).await;
             let Some(server) = this.upgrade() else { return };
-            // The application may be waiting for a connection of a server that was just full.
+            // If the server was full a moment ago, the application may be waiting for a connection, so idle ones
+            // are closed sooner.
             let was_full = server.full.lock().as_ref().is_some_and(|(at, _)| at.elapsed() < IDLE);
             let limit = if was_full { PAUSE } else { IDLE };
             let mut idle = server.idle.lock();
-            for purpose in [Purpose::Polls, Purpose::Chores, Purpose::Loads] {
+            for purpose in [Purpose::Polls, Purpose::Control, Purpose::Loads] {
                 let newest = idle.iter().rfind(|it| it.pinned.purpose == purpose).map(|it| it.since);
-                let is_spare = |it: &Idle| it.pinned.purpose == purpose && Some(it.since) != newest;
-                idle.retain(|it| !is_spare(it) || it.since.elapsed() < limit);
+                let is_surplus = |it: &Idle| it.pinned.purpose == purpose && Some(it.since) != newest;
+                idle.retain(|it| !is_surplus(it) || it.since.elapsed() < limit);
             }
         }
     }

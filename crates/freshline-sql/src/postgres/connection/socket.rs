@@ -20,7 +20,7 @@ use super::argument::Argument;
 use super::direct::is_direct;
 use super::errors;
 
-const KEPT_STATEMENTS: usize = 512;
+const CACHED_STATEMENTS: usize = 512;
 
 /// A statement that is sent when it is first polled.
 pub(crate) type Request<'a, T = Vec<Row>> = BoxFuture<'a, Result<T, tokio_postgres::Error>>;
@@ -92,12 +92,12 @@ impl Connection {
             let error = errors::connecting(&error, address.setting);
             if is_full { Refusal::Full(error) } else { Refusal::Other(error) }
         };
-        match timeout(address.patience(), opening).await {
+        match timeout(address.connect_timeout(), opening).await {
             Ok(opened) => opened.map_err(refusal),
             Err(_) => Err(Refusal::Other(Error::Unavailable(format!(
                 "cannot reach PostgreSQL at source.{}: no answer in {:?}",
                 address.setting,
-                address.patience()
+                address.connect_timeout()
             )))),
         }
     }
@@ -131,7 +131,7 @@ impl Connection {
         let types: Vec<_> = arguments.iter().map(|argument| argument.sql_type()).collect();
         let statement = self.client.prepare_typed(sql, &types).await?;
         let mut statements = self.statements.lock();
-        if statements.len() >= KEPT_STATEMENTS {
+        if statements.len() >= CACHED_STATEMENTS {
             statements.clear();
         }
         statements.insert(sql.into(), statement.clone());

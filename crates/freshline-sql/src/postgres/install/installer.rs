@@ -10,13 +10,13 @@ use freshline_core::{Error, Result};
 use tokio_postgres::error::SqlState;
 
 use super::migration::{Step, Target, statement};
-use super::plan::{Found, Plan};
+use super::plan::{CurrentState, Plan};
 use super::warnings::warnings;
 use crate::install::{Installation, Installer, Needs};
 use crate::postgres::catalog::read_inventory;
-use crate::postgres::connection::{Pool, Pools, Transaction, errors, unsteady};
+use crate::postgres::connection::{Pool, Pools, Transaction, database_in_flux, errors};
 use crate::postgres::query::missing_privilege;
-use crate::postgres::storage::Standing;
+use crate::postgres::storage::SchemaStatus;
 use crate::query::Statement;
 use crate::settings::Settings;
 
@@ -37,21 +37,21 @@ impl PostgresInstaller {
 #[async_trait]
 impl Installer for PostgresInstaller {
     async fn install(&self, needs: &Needs) -> Result<Installation> {
-        migrate(&self.pools.chores, |found, target| found.install(needs, target)).await
+        migrate(&self.pools.control, |current, target| current.install(needs, target)).await
     }
 
     async fn install_sql(&self, needs: &Needs) -> Result<String> {
-        let plan = find(&self.pools.chores).await?.install(needs, Target::Any)?;
+        let plan = read_current(&self.pools.control).await?.install(needs, Target::Any)?;
         let heading = "-- Freshline's change log and triggers. Run this as the owner of the tables.";
         Ok(format!("{heading}\n{}\n", statement(&plan.steps, Target::Any)))
     }
 
     async fn uninstall(&self, namespace: &str) -> Result<Installation> {
-        migrate(&self.pools.chores, |found, _| Ok(found.uninstall(namespace))).await
+        migrate(&self.pools.control, |current, _| Ok(current.uninstall(namespace))).await
     }
 
     async fn warnings(&self) -> Result<Vec<String>> {
-        warnings(&self.pools.chores, &self.settings).await
+        warnings(&self.pools.control, &self.settings).await
     }
 
     async fn missing_privilege(&self, statement: &Statement) -> Result<Option<String>> {
@@ -60,40 +60,43 @@ impl Installer for PostgresInstaller {
 }
 
 /// Takes the steps of `plan` one by one, and plans again whenever another installation has come in between.
-async fn migrate(pool: &Arc<Pool>, plan: impl Fn(&Found, Target) -> Result<Plan>) -> Result<Installation> {
+async fn migrate(
+    pool: &Arc<Pool>,
+    plan: impl Fn(&CurrentState, Target) -> Result<Plan>,
+) -> Result<Installation> {
     let mut changes = Vec::new();
     'planning: for _ in 0..ATTEMPTS {
-        let found = find(pool).await?;
-        let mut target = Target::Seen { manifest_hash: found.standing.manifest_hash };
-        let Plan { steps, unused } = plan(&found, target)?;
+        let current = read_current(pool).await?;
+        let mut target = Target::Seen { manifest_hash: current.status.manifest_hash };
+        let Plan { steps, unused } = plan(&current, target)?;
         for step in steps {
             match take(pool, &step, target, changes.len()).await? {
-                Taken::Done(next) => target = next,
-                Taken::Overtaken => continue 'planning,
+                StepOutcome::Done(next) => target = next,
+                StepOutcome::Overtaken => continue 'planning,
             }
             changes.push(step.change);
             // The first step has brought the schema up to date, and only now can the triggers be examined.
-            if !found.manifest.is_current() {
+            if !current.manifest.is_current() {
                 continue 'planning;
             }
         }
         return Ok(Installation { changes, unused });
     }
-    Err(unsteady())
+    Err(database_in_flux())
 }
 
-async fn find(pool: &Arc<Pool>) -> Result<Found> {
+async fn read_current(pool: &Arc<Pool>) -> Result<CurrentState> {
     let connection = pool.take().await?;
     let reading = async {
-        let standing = Standing::read(&connection).await?;
-        let manifest = standing.manifest(&connection).await?;
-        Ok(Found { standing, manifest, look: read_inventory(&connection).await? })
+        let status = SchemaStatus::read(&connection).await?;
+        let manifest = status.manifest(&connection).await?;
+        Ok(CurrentState { status, manifest, inventory: read_inventory(&connection).await? })
     };
-    let found = connection.within(Transaction::Snapshot, reading).await;
-    connection.end(found)
+    let current = connection.within(Transaction::Snapshot, reading).await;
+    connection.end(current)
 }
 
-enum Taken {
+enum StepOutcome {
     /// With the target of the next step.
     Done(Target),
     /// Another installation has changed the manifest since the step was planned.
@@ -101,7 +104,7 @@ enum Taken {
 }
 
 /// Takes one step in a transaction of its own, after `done` others.
-async fn take(pool: &Arc<Pool>, step: &Step, target: Target, done: usize) -> Result<Taken> {
+async fn take(pool: &Arc<Pool>, step: &Step, target: Target, done: usize) -> Result<StepOutcome> {
     let connection = pool.take().await?;
     let taken = async {
         connection.begin(Transaction::Write).await?;
@@ -109,11 +112,11 @@ async fn take(pool: &Arc<Pool>, step: &Step, target: Target, done: usize) -> Res
         connection.run("SET LOCAL statement_timeout = 0").await?;
         match connection.client().batch_execute(&statement(std::slice::from_ref(step), target)).await {
             Ok(()) => {
-                let manifest_hash = Standing::read(&connection).await?.manifest_hash;
-                connection.run("COMMIT").await.map(|()| Taken::Done(Target::Seen { manifest_hash }))
+                let manifest_hash = SchemaStatus::read(&connection).await?.manifest_hash;
+                connection.run("COMMIT").await.map(|()| StepOutcome::Done(Target::Seen { manifest_hash }))
             }
             Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => {
-                connection.run("ROLLBACK").await.map(|()| Taken::Overtaken)
+                connection.run("ROLLBACK").await.map(|()| StepOutcome::Overtaken)
             }
             Err(error) => Err(refusal(&error, done)),
         }
@@ -125,7 +128,7 @@ async fn take(pool: &Arc<Pool>, step: &Step, target: Target, done: usize) -> Res
 fn refusal(error: &tokio_postgres::Error, done: usize) -> Error {
     let cause = errors::complaint(error);
     let outcome = if done == 0 { "nothing was changed" } else { "it stopped part of the way, which is safe" };
-    if errors::is_passing(error) {
+    if errors::is_transient(error) {
         Error::Unavailable(format!("{outcome}: {cause}. Try again when no long transaction holds the tables"))
     } else {
         Error::Config(format!(

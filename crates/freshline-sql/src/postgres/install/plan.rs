@@ -7,16 +7,16 @@ use serde_json::json;
 
 use super::migration::{Step, Target};
 use crate::catalog::{Subscriber, Watch, Watches, merge};
-use crate::install::{Held, Needs, Reconciled, Unused};
-use crate::postgres::catalog::Look;
+use crate::install::{Existing, Needs, Reconciled, Unused};
+use crate::postgres::catalog::Inventory;
 use crate::postgres::connection::string;
-use crate::postgres::storage::{Edit, Manifest, Standing, Trigger, Watched, layout, trigger};
+use crate::postgres::storage::{Edit, Manifest, SchemaStatus, Trigger, Watched, layout, trigger};
 
-/// A database as it was found.
-pub(super) struct Found {
-    pub(super) standing: Standing,
+/// What a database has, before an installation changes it.
+pub(super) struct CurrentState {
+    pub(super) status: SchemaStatus,
     pub(super) manifest: Manifest,
-    pub(super) look: Look,
+    pub(super) inventory: Inventory,
 }
 
 /// The steps to take, in order.
@@ -26,18 +26,19 @@ pub(super) struct Plan {
     pub(super) unused: Vec<String>,
 }
 
-impl Found {
+impl CurrentState {
     pub(super) fn install(&self, wanted: &Needs, target: Target) -> Result<Plan> {
         let (manifest, namespace) = (&self.manifest, wanted.namespace.as_str());
         let is_script = matches!(target, Target::Any);
         let stored = manifest.subscribers_of(namespace);
-        let held = Held { namespaces: &manifest.namespaces, subscribers: &stored, lease: manifest.lease() };
-        let Reconciled { needs, unused } = wanted.reconcile(&held, &self.look.schema.catalog)?;
+        let existing =
+            Existing { namespaces: &manifest.namespaces, subscribers: &stored, lease: manifest.lease() };
+        let Reconciled { needs, unused } = wanted.reconcile(&existing, &self.inventory.schema.catalog)?;
         if !is_script {
             self.refuse_others_tables(&wanted.watches)?;
         }
         let mut steps = Vec::from_iter((is_script || !manifest.is_current()).then(|| self.schema_step()));
-        if self.standing.is_published && self.standing.is_owner {
+        if self.status.is_published && self.status.is_owner {
             steps.push(Step {
                 change:
                     "made Freshline's tables unlogged, which keeps them out of the publication FOR ALL TABLES"
@@ -81,7 +82,7 @@ impl Found {
     pub(super) fn uninstall(&self, namespace: &str) -> Plan {
         let mut namespaces = self.manifest.namespaces.clone();
         let was_installed = namespaces.remove(namespace).is_some();
-        let is_last = namespaces.is_empty() && self.manifest.schema.is_some() && self.standing.is_owner;
+        let is_last = namespaces.is_empty() && self.manifest.schema.is_some() && self.status.is_owner;
         if !was_installed && !is_last {
             return Plan::default();
         }
@@ -117,7 +118,7 @@ impl Found {
              IF pg_has_role((SELECT nspowner FROM pg_namespace WHERE nspname = 'freshline'), 'USAGE') THEN\n  \
              PERFORM freshline.grant_to(rolname) FROM pg_roles WHERE rolname = {} AND rolname <> current_user;\n\
              END IF;",
-            string(&self.look.role)
+            string(&self.inventory.role)
         );
         Step { sql, ..Step::default() }
     }
@@ -136,7 +137,7 @@ impl Found {
     fn refuse_others_tables(&self, wanted: &Watches) -> Result<()> {
         let is_logged = |table: &str, watch: &Watch| {
             let stored = self.manifest.watches.get(table);
-            stored.is_some_and(|it| it.watch.includes(watch)) && !self.look.schema.is_off(table)
+            stored.is_some_and(|it| it.watch.includes(watch)) && !self.inventory.schema.is_off(table)
         };
         match wanted.iter().find(|(table, watch)| self.is_anothers(table) && !is_logged(table, watch)) {
             None => Ok(()),
@@ -148,7 +149,7 @@ impl Found {
     }
 
     fn is_anothers(&self, table: &str) -> bool {
-        self.look.schema.catalog.relations.get(table).is_some_and(|relation| relation.owned_by_another)
+        self.inventory.schema.catalog.relations.get(table).is_some_and(|relation| relation.owned_by_another)
     }
 
     /// Makes the triggers match the watches of all `namespaces`, but leaves those of another owner to that
@@ -159,7 +160,7 @@ impl Found {
         namespaces: &BTreeMap<String, Watches>,
         scripted: Option<&Watches>,
     ) -> Vec<Step> {
-        let (look, catalog) = (&self.look, &self.look.schema.catalog);
+        let (inventory, catalog) = (&self.inventory, &self.inventory.schema.catalog);
         let merged = merge(namespaces.values(), catalog);
         // A role that owns none of its tables prints the script for the role that does.
         let is_for_another =
@@ -168,7 +169,7 @@ impl Found {
         let was_ours =
             |table: &str| self.manifest.namespaces.get(namespace).is_some_and(|it| it.contains_key(table));
         let may_remove =
-            |table: &str| may_write(table) && (is_for_another || self.standing.is_owner || was_ours(table));
+            |table: &str| may_write(table) && (is_for_another || self.status.is_owner || was_ours(table));
         let removal = |table: &String| Step {
             change: format!("removed the trigger of {table}"),
             dropped: Some(trigger::name(table)),
@@ -176,16 +177,19 @@ impl Found {
             edits: vec![Edit::remove(&["watches", table])],
             table: None,
         };
-        let spare =
+        let unneeded =
             self.manifest.watches.keys().filter(|table| !merged.contains_key(*table) && may_remove(table));
-        let mut steps: Vec<_> = spare.map(removal).collect();
+        let mut steps: Vec<_> = unneeded.map(removal).collect();
         for (table, watch) in &merged {
             let Some(relation) = catalog.relations.get(table) else { continue };
             let (trigger, has_strays) =
-                (Trigger { table, relation, watch }, look.has_strays(table, relation));
-            let is_logged =
-                look.schema.installed.get(table).is_some_and(|it| it.watch == *watch && it.fault.is_none());
-            let is_right = is_logged && look.knows_types(&trigger) && !has_strays;
+                (Trigger { table, relation, watch }, inventory.has_strays(table, relation));
+            let is_logged = inventory
+                .schema
+                .installed
+                .get(table)
+                .is_some_and(|it| it.watch == *watch && it.fault.is_none());
+            let is_right = is_logged && inventory.knows_types(&trigger) && !has_strays;
             if (is_right || !may_write(table)) && !scripted.is_some_and(|it| it.contains_key(table)) {
                 continue;
             }

@@ -44,7 +44,7 @@ impl Snapshot {
         Position { epoch: epoch.cast_unsigned(), ..self.0 }
     }
 
-    /// The position as the server writes a snapshot, unless no snapshot could be that.
+    /// The position as the text of a `pg_snapshot`, or `None` if it is not a valid one.
     pub(crate) fn text(position: &Position) -> Option<String> {
         let Position { horizon, pending, .. } = position;
         let oldest = pending.first().unwrap_or(horizon);
@@ -62,7 +62,7 @@ pub(crate) type Values = Vec<Option<String>>;
 pub(crate) struct Logged {
     pub(crate) xid: Xid,
     last_xid: Option<Xid>,
-    /// Since 1970.
+    /// When it was logged, in microseconds since 1970.
     pub(crate) micros: u64,
     pub(crate) columns: u64,
     pub(crate) version: Option<i64>,
@@ -116,7 +116,8 @@ impl Logged {
     }
 }
 
-/// The argument of `freshline.append`. Text cannot hold a NUL, so such a value stands for all its kind.
+/// The argument of `freshline.append`. PostgreSQL's text cannot hold a NUL, so a value with one invalidates its
+/// whole table.
 pub(crate) fn to_append(invalidations: &[Invalidation]) -> String {
     let each = invalidations.iter().map(|Invalidation { tag, version }| match tag.column_and_value() {
         Some((_, value)) if value.contains('\0') => json!({ "table": tag.table_name() }),

@@ -16,32 +16,33 @@ use tokio_postgres::Row;
 
 use super::change::{Logged, Snapshot, to_append};
 use super::epoch::Epochs;
-use super::monitor::{ATTEMPTS, Guard, Guarding, Marks};
+use super::monitor::{ATTEMPTS, Baseline, Marks, SchemaMonitor};
 use super::operations::PostgresOperations;
 use super::registry::PostgresRegistry;
 use crate::postgres::connection::{
-    Argument, Borrowed, Pool, Pools, errors, pipeline, read_json, seconds, storable, unsteady,
+    Argument, Borrowed, Pool, Pools, database_in_flux, errors, pipeline, read_json, seconds, storable,
 };
 use crate::query::Tracker;
 use crate::settings::Settings;
 
 /// How long pruning waits for a subscriber, and up to how many rows in the log.
-const SUBSCRIBER_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const SUBSCRIBER_WAIT: Duration = Duration::from_secs(24 * 3600);
 const SUBSCRIBER_ROWS: i64 = 20_000_000;
 /// The rows that one transaction of pruning deletes, and how long one call goes on.
 const PRUNE_ROWS: i32 = 20_000;
 const PRUNE_TIME: Duration = Duration::from_secs(1);
 
-/// The last answer without its changes. It only ever saves work: a poll with other arguments asks in full.
+/// The last poll that had news, without its changes. If the next poll has the same arguments and nothing has
+/// committed, the server says only "same", and this is returned again.
 struct LastPoll {
-    guard: Arc<Guard>,
+    baseline: Arc<Baseline>,
     member: Option<NodeId>,
     poll: Poll,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Answer {
+enum PollResult {
     Same,
     New(News, Marks),
 }
@@ -60,10 +61,10 @@ struct News {
 pub(crate) struct PostgresLog {
     /// Polls have connections of their own, so that a strict read never queues behind other work.
     polls: Arc<Pool>,
-    chores: Arc<Pool>,
+    control: Arc<Pool>,
     epochs: Arc<Epochs>,
     tracker: Arc<Tracker>,
-    guarding: Guarding,
+    monitor: SchemaMonitor,
     registry: PostgresRegistry,
     operations: PostgresOperations,
     retention: Duration,
@@ -79,23 +80,23 @@ impl PostgresLog {
     ) -> Self {
         Self {
             polls: pools.polls.clone(),
-            chores: pools.chores.clone(),
+            control: pools.control.clone(),
             epochs: epochs.clone(),
             tracker: tracker.clone(),
-            guarding: Guarding::new(&pools.chores, tracker),
+            monitor: SchemaMonitor::new(&pools.control, tracker),
             registry: PostgresRegistry::new(pools, epochs),
-            operations: PostgresOperations::new(&pools.chores),
+            operations: PostgresOperations::new(&pools.control),
             retention: settings.log_retention,
             last_poll: Mutex::default(),
         }
     }
 
-    /// `None` means that the epoch or the guard had to be renewed, so the poll must be repeated.
+    /// `None` means that the epoch or the baseline had to be renewed, so the poll must be repeated.
     async fn try_poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Option<Poll>> {
-        let Some(asked) = self.guarding.current().await? else { return Ok(None) };
+        let Some(asked) = self.monitor.current().await? else { return Ok(None) };
         self.invalidate_redefined().await?;
         let fits = |last: &&LastPoll| {
-            Arc::ptr_eq(&last.guard, &asked) && last.member == member && Some(&last.poll.position) == from
+            Arc::ptr_eq(&last.baseline, &asked) && last.member == member && Some(&last.poll.position) == from
         };
         let last = self.last_poll.lock().as_ref().filter(fits).map(|last| last.poll.clone());
         let since = from.and_then(Snapshot::text);
@@ -106,23 +107,23 @@ impl PostgresLog {
         let statement = asked.statement(&connection);
         let rows = self.send_poll(&connection, &asked, &arguments).await;
         let (news, evidence) = match read_json(&connection.end(rows)?)? {
-            Some(Answer::Same) => (None, None),
-            Some(Answer::New(news, marks)) => (Some(news), Some(statement.evidence(marks))),
+            Some(PollResult::Same) => (None, None),
+            Some(PollResult::New(news, marks)) => (Some(news), Some(statement.evidence(marks))),
             None => return self.epochs.renew().await.map(|()| None),
         };
-        let Some(guard) = self.guarding.confirm(asked.clone(), evidence).await? else {
+        let Some(baseline) = self.monitor.confirm(asked.clone(), evidence).await? else {
             return Ok(None);
         };
         let Some(mut poll) = news.as_ref().map(News::poll).or(last) else { return Ok(None) };
         if !self.tracker.redefined().is_empty() {
             return Ok(None);
         }
-        (poll.relations, poll.alarms) = (guard.state.relations.clone(), guard.state.alarms.clone());
+        (poll.relations, poll.alarms) = (baseline.state.relations.clone(), baseline.state.alarms.clone());
         let Some(news) = news else { return Ok(Some(poll)) };
-        // A new guard has yet to be checked by a poll of its own.
-        *self.last_poll.lock() = Some(LastPoll { guard: asked, member, poll: poll.clone() });
+        // This stores `asked`, not `baseline`: a new baseline has another statement, which must run in full once.
+        *self.last_poll.lock() = Some(LastPoll { baseline: asked, member, poll: poll.clone() });
         poll.floor = news.floor.map(|floor| floor.in_epoch(news.epoch));
-        news.changes.iter().for_each(|logged| logged.add_changes(&guard.state.schema, &mut poll.changes));
+        news.changes.iter().for_each(|logged| logged.add_changes(&baseline.state.schema, &mut poll.changes));
         Ok(Some(poll))
     }
 
@@ -130,27 +131,28 @@ impl PostgresLog {
     async fn send_poll(
         &self,
         connection: &Borrowed,
-        guard: &Guard,
+        baseline: &Baseline,
         arguments: &[Argument<'_>],
     ) -> Result<Vec<Row>> {
-        let sql = &guard.statement(connection).sql;
+        let sql = &baseline.statement(connection).sql;
         if !connection.is_direct() {
             return connection.transact(sql, arguments).await;
         }
-        // Prepared first, or the wire would be sent before it.
+        // The poll is prepared before the pipeline starts. Otherwise preparing it would let the tripwire run first.
         connection.statement(sql, arguments).await.map_err(errors::own)?;
-        let requests = vec![connection.query(sql, arguments).boxed(), guard.tripwires.test(connection)];
+        let requests = vec![connection.query(sql, arguments).boxed(), baseline.tripwires.test(connection)];
         let mut answers = pipeline(requests).await;
         if !answers.pop().is_some_and(|quiet| quiet.is_ok_and(|rows| !rows.is_empty())) {
-            // A wire cannot be set once a function that it mentions is gone. The survey then leaves that out.
-            let tripped = guard.tripwires.reset(connection).await;
-            self.guarding.suspect(tripped.unwrap_or_else(|_| guard.state.followed.clone()));
+            // Setting a wire fails once a function that it mentions is dropped. All relations are suspected then,
+            // and their new footprints leave that function out.
+            let tripped = baseline.tripwires.reset(connection).await;
+            self.monitor.suspect(tripped.unwrap_or_else(|_| baseline.state.followed.clone()));
         }
         answers.swap_remove(0).map_err(errors::own)
     }
 
-    /// Invalidates by the log, since what was loaded with new code must not come back from Redis once that
-    /// code has been dropped again.
+    /// Invalidates the caches whose functions or operators have changed. That goes through the log, so that values
+    /// which were loaded with the new code cannot come back from Redis after the code is dropped again.
     async fn invalidate_redefined(&self) -> Result<()> {
         let redefined = self.tracker.redefined();
         if !redefined.is_empty() {
@@ -163,7 +165,7 @@ impl PostgresLog {
 }
 
 impl News {
-    /// The poll, without its floor, its changes and what the guard knows.
+    /// The poll, without its floor, its changes and what the baseline knows.
     fn poll(&self) -> Poll {
         let position = self.snapshot.clone().in_epoch(self.epoch);
         Poll { position, registered: self.registered, lease: seconds(self.lease), ..Poll::default() }
@@ -178,7 +180,7 @@ impl Log for PostgresLog {
                 return Ok(poll);
             }
         }
-        Err(unsteady())
+        Err(database_in_flux())
     }
 
     async fn position(&self) -> Result<Position> {
@@ -192,9 +194,9 @@ impl Log for PostgresLog {
             let texts: Vec<_> = invalidations.iter().map(|it| storable(&it.tag.to_string())).collect();
             let sql = "WITH kept AS (INSERT INTO freshline.freshline_records (actor, reason, tags) VALUES ($2, $3, $4)) \
                        SELECT freshline.append($1::json)";
-            self.chores.execute(sql, &[&tags, &actor, &reason, &texts]).await
+            self.control.execute(sql, &[&tags, &actor, &reason, &texts]).await
         } else {
-            self.chores
+            self.control
                 .execute("SELECT freshline.append($1::json, $2)", &[&tags, &(*origin == Origin::Node)])
                 .await
         }
@@ -202,10 +204,10 @@ impl Log for PostgresLog {
 
     async fn prune(&self) -> Result<()> {
         let sql = "SELECT freshline.prune($1 * interval '1 s', $2 * interval '1 s', $3, $4)::text";
-        let (retention, patience) = (self.retention.as_secs_f64(), SUBSCRIBER_PATIENCE.as_secs_f64());
-        let arguments: [Argument<'_>; _] = [&retention, &patience, &SUBSCRIBER_ROWS, &PRUNE_ROWS];
+        let (retention, wait) = (self.retention.as_secs_f64(), SUBSCRIBER_WAIT.as_secs_f64());
+        let arguments: [Argument<'_>; _] = [&retention, &wait, &SUBSCRIBER_ROWS, &PRUNE_ROWS];
         let began = Instant::now();
-        while self.chores.json(sql, &arguments).await? && began.elapsed() < PRUNE_TIME {}
+        while self.control.json(sql, &arguments).await? && began.elapsed() < PRUNE_TIME {}
         Ok(())
     }
 

@@ -8,37 +8,37 @@ use freshline_core::backend::Position;
 use serde::de::DeserializeOwned;
 
 use super::change::{Snapshot, Xid};
-use crate::postgres::connection::{Argument, Pool, Transaction, unsteady};
+use crate::postgres::connection::{Argument, Pool, Transaction, database_in_flux};
 
 /// After a restore, beginning an epoch may have to delete the whole log.
 const RENEW_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(crate) struct Epochs {
-    chores: Arc<Pool>,
+    control: Arc<Pool>,
     /// Held while an epoch is being begun, so that callers who give up leave no connections waiting.
     renewing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Epochs {
-    pub(crate) fn new(chores: &Arc<Pool>) -> Arc<Self> {
-        Arc::new(Self { chores: chores.clone(), renewing: Arc::default() })
+    pub(crate) fn new(control: &Arc<Pool>) -> Arc<Self> {
+        Arc::new(Self { control: control.clone(), renewing: Arc::default() })
     }
 
     /// Runs a statement that gives nothing while there is no current epoch, and begins one if need be.
     pub(crate) async fn json<T: DeserializeOwned>(&self, sql: &str, arguments: &[Argument<'_>]) -> Result<T> {
-        if let Some(answer) = self.chores.json(sql, arguments).await? {
+        if let Some(answer) = self.control.json(sql, arguments).await? {
             return Ok(answer);
         }
         self.renew().await?;
-        self.chores.json::<Option<T>>(sql, arguments).await?.ok_or_else(unsteady)
+        self.control.json::<Option<T>>(sql, arguments).await?.ok_or_else(database_in_flux)
     }
 
     /// Begins an epoch if there is none. It runs in a task, since a caller with a short deadline might otherwise undo it again and again.
     pub(crate) async fn renew(&self) -> Result<()> {
-        let (chores, turn) = (self.chores.clone(), self.renewing.clone().lock_owned().await);
+        let (control, turn) = (self.control.clone(), self.renewing.clone().lock_owned().await);
         let renewing = tokio::spawn(tokio::time::timeout(RENEW_TIMEOUT, async move {
             let _turn = turn;
-            let connection = chores.take().await?;
+            let connection = control.take().await?;
             let renewed = async {
                 connection.begin(Transaction::Write).await?;
                 connection.run(include_str!("renew.sql")).await
@@ -46,7 +46,7 @@ impl Epochs {
             let renewed = renewed.await;
             connection.end(renewed)
         }));
-        renewing.await.map_err(|_| unsteady())?.map_err(|_| unsteady())?
+        renewing.await.map_err(|_| database_in_flux())?.map_err(|_| database_in_flux())?
     }
 
     /// See [`Log::position`](freshline_core::backend::Log::position).

@@ -1,4 +1,4 @@
-//! Which objects in the catalog can change a relation's fingerprint.
+//! A relation's footprint: the objects in the catalog whose change can alter its fingerprint.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use serde::Deserialize;
 use crate::postgres::catalog::QualifiedName;
 use crate::postgres::connection::{Pool, string};
 
-/// By tag name.
-pub(crate) type Outlines = BTreeMap<String, Arc<Outline>>;
+/// The footprint of each relation, by tag name.
+pub(crate) type Footprints = BTreeMap<String, Arc<Footprint>>;
 
-/// What `freshline.outlines` says about one followed relation. Numbers are OIDs.
+/// What `freshline.footprints` says about one followed relation. Numbers are OIDs.
 #[derive(Deserialize)]
-pub(crate) struct Outline {
+pub(crate) struct Footprint {
     /// As in [`State::relations`](crate::query::state::State::relations). `None` while there is no such relation.
     pub(crate) fingerprint: Option<i64>,
     /// The relation, its descendants, its unique indexes and the composite types of its columns.
@@ -31,20 +31,22 @@ pub(crate) struct Outline {
     pub(crate) name: QualifiedName,
 }
 
-/// Reads the outlines of these relations, in one snapshot.
-pub(crate) async fn survey(pool: &Arc<Pool>, tag_names: &BTreeSet<String>) -> Result<Outlines> {
+/// Reads the footprints of these relations, in one snapshot.
+pub(crate) async fn read_footprints(pool: &Arc<Pool>, tag_names: &BTreeSet<String>) -> Result<Footprints> {
     if tag_names.is_empty() {
-        return Ok(Outlines::new());
+        return Ok(Footprints::new());
     }
     let names = tag_names.iter().map(|name| QualifiedName::of(name)).collect::<Result<Vec<_>>>()?;
     let (schemas, tables): (Vec<_>, Vec<_>) =
         names.iter().map(|it| (it.schema.clone(), it.table.clone())).unzip();
     let wanted: Vec<_> = tag_names.iter().cloned().collect();
-    let found: BTreeMap<String, Outline> = pool
-        .json("SELECT freshline.outlines($1, $2::name[], $3::name[])", &[&wanted, &schemas, &tables])
+    let found: BTreeMap<String, Footprint> = pool
+        .json("SELECT freshline.footprints($1, $2::name[], $3::name[])", &[&wanted, &schemas, &tables])
         .await?;
     let named = found.into_iter().zip(names);
-    Ok(named.map(|((tag_name, outline), name)| (tag_name, Arc::new(Outline { name, ..outline }))).collect())
+    Ok(named
+        .map(|((tag_name, footprint), name)| (tag_name, Arc::new(Footprint { name, ..footprint })))
+        .collect())
 }
 
 /// An array of the distinct OIDs, as SQL.

@@ -1,8 +1,9 @@
 //! Keeps the tracker's state at least as new as each poll, at a cost that follows what has changed.
 //!
-//! A poll brings two kinds of evidence. [Tripwires](super::tripwire) name the relations that may have been
-//! altered, and [`Marks`] cover what they cannot see. On either, the guard surveys the suspects' fingerprints,
-//! and has the tracker look again at those that differ. All that happens after the poll's snapshot.
+//! A poll brings two kinds of evidence that the schema may have changed. [Tripwires](super::tripwire) name the
+//! relations that may have been altered, and [`Marks`] are hashes of what tripwires cannot see. On either, the
+//! monitor reads the fingerprints of the suspected relations, and has the tracker read those again that differ. All
+//! of that happens after the poll's snapshot.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,15 +14,15 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::footprint::{Outlines, name_array, oid_array, survey};
+use super::footprint::{Footprints, name_array, oid_array, read_footprints};
 use super::tripwire::Tripwires;
-use crate::postgres::connection::{Connection, Pool, unsteady};
+use crate::postgres::connection::{Connection, Pool, database_in_flux};
 use crate::query::{State, Tracker};
 
 /// How often to start again when the schema changes while it is being read.
 pub(crate) const ATTEMPTS: usize = 5;
-/// When more relations than this have changed, one look at the whole catalog is cheaper.
-const FEW: usize = 32;
+/// When more relations than this have changed, reading the whole catalog is cheaper.
+const MOST_PARTIAL_READS: usize = 32;
 
 /// What `freshline.marks` gave, and behind a pooler `freshline.object_digest`.
 #[derive(Deserialize)]
@@ -38,7 +39,8 @@ pub(crate) struct Marks {
 pub(crate) struct Evidence {
     installation: i64,
     code: i64,
-    /// The other marks mean something only together with the statement, which says what they cover.
+    /// The statement's id and the other marks. Those can only be compared for one statement, since its text says
+    /// which objects they cover.
     rest: [i64; 3],
 }
 
@@ -59,42 +61,43 @@ impl PollStatement {
     }
 }
 
-/// How to tell whether one [`State`] is still true.
-pub(crate) struct Guard {
+/// A [`State`] that is known to have been true, with the statements that detect a change to it.
+pub(crate) struct Baseline {
     pub(crate) state: Arc<State>,
     pub(crate) tripwires: Tripwires,
     direct: PollStatement,
     pooled: PollStatement,
-    outlines: Outlines,
-    /// What a poll had found before the state was last checked.
+    footprints: Footprints,
+    /// The marks that a poll had given just before `state` was checked. While polls give the same, nothing that
+    /// they cover has changed.
     accepted: Option<Evidence>,
 }
 
-impl Guard {
-    fn new(state: Arc<State>, outlines: Outlines, accepted: Option<Evidence>) -> Self {
-        let all = || outlines.values();
-        let contested = all().filter(|outline| !outline.rival_schemas.is_empty());
+impl Baseline {
+    fn new(state: Arc<State>, footprints: Footprints, accepted: Option<Evidence>) -> Self {
+        let all = || footprints.values();
+        let contested = all().filter(|footprint| !footprint.rival_schemas.is_empty());
         let marks = format!(
             "freshline.marks({}, {}, {}, {}, {})",
             name_array(&state.code.functions),
-            oid_array(all().flat_map(|outline| &outline.roles)),
-            oid_array(all().flat_map(|outline| &outline.types)),
-            name_array(contested.map(|outline| &outline.name.table)),
-            oid_array(all().flat_map(|outline| &outline.rival_schemas)),
+            oid_array(all().flat_map(|footprint| &footprint.roles)),
+            oid_array(all().flat_map(|footprint| &footprint.types)),
+            name_array(contested.map(|footprint| &footprint.name.table)),
+            oid_array(all().flat_map(|footprint| &footprint.rival_schemas)),
         );
         let digest = format!(
             "freshline.object_digest({}, {}, {})",
-            oid_array(all().flat_map(|outline| &outline.classes)),
-            name_array(all().flat_map(|outline| &outline.functions)),
-            name_array(all().map(|outline| &outline.name.schema)),
+            oid_array(all().flat_map(|footprint| &footprint.classes)),
+            name_array(all().flat_map(|footprint| &footprint.functions)),
+            name_array(all().map(|footprint| &footprint.name.schema)),
         );
         Self {
-            tripwires: Tripwires::new(&outlines),
+            tripwires: Tripwires::new(&footprints),
             direct: PollStatement::new(&marks),
             pooled: PollStatement::new(&format!("{marks} || {digest}")),
             accepted: accepted.map(|evidence| Evidence { code: state.code.revision, ..evidence }),
             state,
-            outlines,
+            footprints,
         }
     }
 
@@ -104,34 +107,35 @@ impl Guard {
     }
 }
 
-/// The current guard, and the doubts about it that have yet to be cleared.
-pub(crate) struct Guarding {
-    chores: Arc<Pool>,
+/// The current baseline, and the doubts about it that have yet to be cleared.
+pub(crate) struct SchemaMonitor {
+    control: Arc<Pool>,
     tracker: Arc<Tracker>,
     shared: Mutex<Shared>,
-    /// Held while a new guard is being made.
+    /// Held while a new baseline is being made.
     turn: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default, Clone)]
 struct Shared {
-    guard: Option<Arc<Guard>>,
-    /// The relations under wires that have tripped. A wire says so only once, and its poll may be dropped.
+    baseline: Option<Arc<Baseline>>,
+    /// The relations whose wires have tripped. They are remembered here because a wire reports that only once, and
+    /// the poll that heard it may be cancelled.
     suspects: BTreeSet<String>,
     /// How often `suspects` has been added to.
     trips: u64,
 }
 
 impl Shared {
-    fn has(&self, guard: Option<&Arc<Guard>>) -> bool {
-        self.guard.as_ref().map(Arc::as_ptr) == guard.map(Arc::as_ptr)
+    fn has(&self, baseline: Option<&Arc<Baseline>>) -> bool {
+        self.baseline.as_ref().map(Arc::as_ptr) == baseline.map(Arc::as_ptr)
     }
 }
 
-impl Guarding {
-    pub(crate) fn new(chores: &Arc<Pool>, tracker: &Arc<Tracker>) -> Self {
+impl SchemaMonitor {
+    pub(crate) fn new(control: &Arc<Pool>, tracker: &Arc<Tracker>) -> Self {
         let (shared, turn) = Default::default();
-        Self { chores: chores.clone(), tracker: tracker.clone(), shared, turn }
+        Self { control: control.clone(), tracker: tracker.clone(), shared, turn }
     }
 
     pub(crate) fn suspect(&self, relations: BTreeSet<String>) {
@@ -140,105 +144,108 @@ impl Guarding {
         shared.trips += 1;
     }
 
-    /// The guard to poll with. It may be out of date, which [`Guarding::confirm`] will find.
-    pub(crate) async fn current(&self) -> Result<Option<Arc<Guard>>> {
-        let known = self.shared.lock().guard.clone();
+    /// The baseline to poll with. It may be out of date, which [`SchemaMonitor::confirm`] will find.
+    pub(crate) async fn current(&self) -> Result<Option<Arc<Baseline>>> {
+        let known = self.shared.lock().baseline.clone();
         if known.is_some() { Ok(known) } else { self.replace(None, None).await }
     }
 
-    /// A guard whose state is at least as new as a poll that was sent with `asked`. `evidence` is `None` if
-    /// nothing had committed since the last poll. No guard means that the poll must be repeated.
+    /// A baseline whose state is at least as new as a poll that was sent with `asked`. `evidence` is `None` if
+    /// nothing had committed since the last poll. No baseline means that the poll must be repeated.
     pub(crate) async fn confirm(
         &self,
-        asked: Arc<Guard>,
+        asked: Arc<Baseline>,
         evidence: Option<Evidence>,
-    ) -> Result<Option<Arc<Guard>>> {
-        let is_undoubted = {
+    ) -> Result<Option<Arc<Baseline>>> {
+        let is_trusted = {
             let shared = self.shared.lock();
             shared.has(Some(&asked)) && shared.suspects.is_empty()
         };
-        if is_undoubted
+        if is_trusted
             && (evidence.is_none() || evidence == asked.accepted)
             && self.tracker.state().is_some_and(|state| Arc::ptr_eq(&state, &asked.state))
         {
             return Ok(Some(asked));
         }
-        let guard = self.replace(Some(&asked), evidence.or(asked.accepted)).await?;
-        // The poll's marks say nothing of code that it did not ask about.
-        Ok(guard.filter(|guard| guard.state.code.functions.is_subset(&asked.state.code.functions)))
+        let baseline = self.replace(Some(&asked), evidence.or(asked.accepted)).await?;
+        // The poll's marks cover only the functions that `asked` knew. If a new plan calls others, the poll is
+        // repeated.
+        Ok(baseline.filter(|baseline| baseline.state.code.functions.is_subset(&asked.state.code.functions)))
     }
 
-    /// Makes the next guard, unless `old` has been replaced already: its successor may be older than the poll.
+    /// Makes the baseline that follows `old`. If another poll has replaced `old` already, this gives `None`,
+    /// because that replacement may have been made before this poll's snapshot.
     async fn replace(
         &self,
-        old: Option<&Arc<Guard>>,
+        old: Option<&Arc<Baseline>>,
         evidence: Option<Evidence>,
-    ) -> Result<Option<Arc<Guard>>> {
+    ) -> Result<Option<Arc<Baseline>>> {
         let _turn = self.turn.lock().await;
         let before = self.shared.lock().clone();
         if !before.has(old) {
             return Ok(None);
         }
         let accepted = old.and_then(|old| old.accepted);
-        let is_sound = |state: &Arc<State>| {
+        let is_current = |state: &Arc<State>| {
             old.zip(evidence).is_none_or(|(old, found)| {
                 accepted.is_some_and(|accepted| accepted.installation == found.installation)
                     && state.schema.catalog.code(old.state.code.functions.clone()).revision == found.code
             })
         };
-        let state = match self.tracker.state().filter(is_sound) {
+        let state = match self.tracker.state().filter(is_current) {
             Some(state) => state,
             None => self.tracker.refresh().await?,
         };
         let suspects = if evidence == accepted { before.suspects } else { state.followed.clone() };
-        let mut outlines = old.map(|old| old.outlines.clone()).unwrap_or_default();
-        let state = self.reconcile(state, &mut outlines, suspects).await?;
+        let mut footprints = old.map(|old| old.footprints.clone()).unwrap_or_default();
+        let state = self.reconcile(state, &mut footprints, suspects).await?;
 
-        let guard = Arc::new(Guard::new(state, outlines, evidence));
+        let baseline = Arc::new(Baseline::new(state, footprints, evidence));
         let mut shared = self.shared.lock();
-        shared.guard = Some(guard.clone());
+        shared.baseline = Some(baseline.clone());
         if shared.trips == before.trips {
             shared.suspects.clear();
         }
-        Ok(Some(guard))
+        Ok(Some(baseline))
     }
 
-    /// Surveys the suspects and whatever else has no fitting outline, and looks again at those that have changed.
+    /// Reads the footprints of `suspects` and of any relation that has no current one, and has the tracker read
+    /// those relations again whose fingerprints have changed.
     async fn reconcile(
         &self,
         mut state: Arc<State>,
-        outlines: &mut Outlines,
+        footprints: &mut Footprints,
         mut suspects: BTreeSet<String>,
     ) -> Result<Arc<State>> {
-        let fits = |state: &State, outlines: &Outlines, name: &String| {
-            let surveyed = outlines.get(name).map(|outline| outline.fingerprint.map(i64::cast_unsigned));
-            surveyed == Some(state.relations.get(name).copied())
+        let fits = |state: &State, footprints: &Footprints, name: &String| {
+            let latest = footprints.get(name).map(|footprint| footprint.fingerprint.map(i64::cast_unsigned));
+            latest == Some(state.relations.get(name).copied())
         };
-        // One look is enough for each relation. If it changes again meanwhile, the next poll will tell.
+        // Each relation is read at most once here. If it changes again meanwhile, the next poll will notice.
         let mut looked_at = BTreeSet::new();
         // A new plan may follow more relations, which takes another round.
         for _ in 0..ATTEMPTS {
-            outlines.retain(|name, _| state.followed.contains(name));
+            footprints.retain(|name, _| state.followed.contains(name));
             suspects.retain(|name| state.followed.contains(name));
-            let unfit = state.followed.difference(&looked_at).filter(|name| !fits(&state, outlines, name));
+            let unfit = state.followed.difference(&looked_at).filter(|name| !fits(&state, footprints, name));
             suspects.extend(unfit.cloned());
             let mut has_new_types = false;
-            for (name, outline) in survey(&self.chores, &suspects).await? {
-                let known = outlines.get(&name).map_or(&[][..], |old| &old.types);
-                has_new_types |= outline.types != known;
-                outlines.insert(name, outline);
+            for (name, footprint) in read_footprints(&self.control, &suspects).await? {
+                let known = footprints.get(&name).map_or(&[][..], |old| &old.types);
+                has_new_types |= footprint.types != known;
+                footprints.insert(name, footprint);
             }
-            suspects.retain(|name| !fits(&state, outlines, name));
+            suspects.retain(|name| !fits(&state, footprints, name));
             if suspects.is_empty() {
                 return Ok(state);
             }
-            state = if has_new_types || suspects.len() > FEW {
+            state = if has_new_types || suspects.len() > MOST_PARTIAL_READS {
                 self.tracker.refresh().await?
             } else {
                 self.tracker.refresh_relations(&suspects).await?
             };
             looked_at.append(&mut suspects);
         }
-        Err(unsteady())
+        Err(database_in_flux())
     }
 }

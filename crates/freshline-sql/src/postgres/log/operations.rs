@@ -9,12 +9,12 @@ use freshline_core::backend::{NodeId, Operations, Record};
 use crate::postgres::connection::{Pool, storable};
 
 pub(crate) struct PostgresOperations {
-    chores: Arc<Pool>,
+    control: Arc<Pool>,
 }
 
 impl PostgresOperations {
-    pub(crate) fn new(chores: &Arc<Pool>) -> Self {
-        Self { chores: chores.clone() }
+    pub(crate) fn new(control: &Arc<Pool>) -> Self {
+        Self { control: control.clone() }
     }
 }
 
@@ -22,7 +22,7 @@ impl PostgresOperations {
 impl Operations for PostgresOperations {
     async fn records(&self, limit: usize) -> Result<Vec<Record>> {
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        self.chores.json(include_str!("records.sql"), &[&limit]).await
+        self.control.json(include_str!("records.sql"), &[&limit]).await
     }
 
     async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
@@ -30,11 +30,11 @@ impl Operations for PostgresOperations {
                    ON CONFLICT (question, node) DO UPDATE SET answer = excluded.answer, at = excluded.at";
         let (question, node, text) = (storable(question), node.0.cast_signed(), storable(text));
 
-        self.chores.execute(sql, &[&question, &node, &text]).await
+        self.control.execute(sql, &[&question, &node, &text]).await
     }
 
     async fn replies(&self, question: &str) -> Result<Vec<String>> {
         let sql = "SELECT to_json(ARRAY(SELECT answer FROM freshline.freshline_answers WHERE question = hashtextextended($1, 0)))::text";
-        self.chores.json(sql, &[&storable(question)]).await
+        self.control.json(sql, &[&storable(question)]).await
     }
 }

@@ -26,7 +26,7 @@ const REMINDER: Duration = Duration::from_secs(30);
 
 /// The part of a cursor that says whether changes may be missing.
 #[derive(Serialize, Deserialize)]
-struct Place {
+struct CursorData {
     epoch: i64,
     losses: i64,
     fingerprints: BTreeMap<String, i64>,
@@ -46,9 +46,9 @@ struct Fetched {
 #[derive(Deserialize)]
 struct Page {
     subscriber: Subscriber,
-    before: Place,
-    after: Place,
-    /// The rows passed, which `changes` is a part of.
+    before: CursorData,
+    after: CursorData,
+    /// How many rows of the log the page covers. `changes` has only those that are for this subscriber.
     size: u64,
     changes: Vec<Logged>,
     /// In microseconds since 1970.
@@ -134,7 +134,7 @@ fn key(
 
 /// The log, as the relay of one namespace reads it.
 pub(crate) struct PostgresOutbox {
-    chores: Arc<Pool>,
+    control: Arc<Pool>,
     epochs: Arc<Epochs>,
     inspector: Arc<PostgresInspector>,
     tracker: Arc<Tracker>,
@@ -151,25 +151,32 @@ impl PostgresOutbox {
         source: Arc<dyn Source>,
         namespace: &str,
     ) -> Self {
-        Self { chores: pools.chores.clone(), epochs, inspector, tracker, source, namespace: namespace.into() }
+        Self {
+            control: pools.control.clone(),
+            epochs,
+            inspector,
+            tracker,
+            source,
+            namespace: namespace.into(),
+        }
     }
 }
 
 #[async_trait]
 impl Outbox for PostgresOutbox {
     async fn verify(&self, subscription: &Subscription) -> Result<()> {
-        let look = self.inspector.read(None).await?;
-        let stored = look.stored.map(|it| it.subscribers_of(&self.namespace)).unwrap_or_default();
-        Subscriber::verify(subscription, &stored, &look.schema)
+        let inventory = self.inspector.read(None).await?;
+        let stored = inventory.stored.map(|it| it.subscribers_of(&self.namespace)).unwrap_or_default();
+        Subscriber::verify(subscription, &stored, &inventory.schema)
     }
 
     async fn claim(&self, subscriber: &str, relay: u64, hold: Duration) -> Result<bool> {
         let arguments: [Argument<'_>; _] =
             [&self.namespace, &subscriber, &relay.cast_signed(), &hold.as_secs_f64()];
-        let claim = || self.chores.json::<Option<bool>>(include_str!("claim.sql"), &arguments);
+        let claim = || self.control.json::<Option<bool>>(include_str!("claim.sql"), &arguments);
         let mut claimed = claim().await?;
         if claimed.is_none() {
-            // Its row is put back if the table was emptied.
+            // The subscriber has no row. If that is because the table was emptied, renewing puts it back.
             self.epochs.renew().await?;
             claimed = claim().await?;
         }
@@ -179,7 +186,7 @@ impl Outbox for PostgresOutbox {
     async fn release(&self, subscriber: &str, relay: u64) -> Result<()> {
         let sql = "UPDATE freshline.freshline_subscribers SET relay = NULL, held_until = NULL \
                    WHERE namespace = $1 AND name = $2 AND relay = $3";
-        self.chores.execute(sql, &[&self.namespace, &subscriber, &relay.cast_signed()]).await
+        self.control.execute(sql, &[&self.namespace, &subscriber, &relay.cast_signed()]).await
     }
 
     async fn fetch(&self, subscription: &Subscription, from: Option<&Cursor>, limit: usize) -> Result<Batch> {
@@ -211,13 +218,13 @@ impl Outbox for PostgresOutbox {
 
     async fn acknowledge(&self, subscriber: &str, relay: u64, cursor: &Cursor) -> Result<bool> {
         let arguments: [Argument<'_>; _] = [&self.namespace, &subscriber, &relay.cast_signed(), &cursor.0];
-        Ok(!self.chores.query(include_str!("acknowledge.sql"), &arguments).await?.is_empty())
+        Ok(!self.control.query(include_str!("acknowledge.sql"), &arguments).await?.is_empty())
     }
 
     async fn report(&self, subscriber: &str, error: &str) -> Result<()> {
         let sql =
             "UPDATE freshline.freshline_subscribers SET last_error = $3 WHERE namespace = $1 AND name = $2";
-        self.chores.execute(sql, &[&self.namespace, &subscriber, &storable(error)]).await
+        self.control.execute(sql, &[&self.namespace, &subscriber, &storable(error)]).await
     }
 
     async fn tables(self: Arc<Self>, subscription: &Subscription) -> Result<Vec<Box<dyn KeyedTable>>> {

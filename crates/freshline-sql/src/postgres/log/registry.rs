@@ -18,29 +18,29 @@ use crate::postgres::connection::{Address, Connection, Pool, Pools, seconds};
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
-struct Rolled {
+struct MembershipRow {
     epoch: i64,
     snapshot: Snapshot,
     lease: f64,
-    embargo: f64,
+    orphaned_lease: f64,
     members: Vec<(i64, bool, Option<i64>, Option<i64>)>,
 }
 
 /// The table of members, and the signals that wake them.
 pub(crate) struct PostgresRegistry {
-    chores: Arc<Pool>,
+    control: Arc<Pool>,
     epochs: Arc<Epochs>,
     listen: Address,
 }
 
 impl PostgresRegistry {
     pub(crate) fn new(pools: &Pools, epochs: &Arc<Epochs>) -> Self {
-        Self { chores: pools.chores.clone(), epochs: epochs.clone(), listen: pools.listen.clone() }
+        Self { control: pools.control.clone(), epochs: epochs.clone(), listen: pools.listen.clone() }
     }
 
     async fn for_members(&self, sql: &str, members: &[NodeId]) -> Result<()> {
         let ids: Vec<i64> = members.iter().map(|member| member.0.cast_signed()).collect();
-        self.chores.execute(sql, &[&ids]).await
+        self.control.execute(sql, &[&ids]).await
     }
 }
 
@@ -69,31 +69,35 @@ impl Registry for PostgresRegistry {
     async fn acknowledge(&self, member: NodeId, position: &Position) -> Result<()> {
         let [id, epoch, order] = [member.0, position.epoch, position.order()].map(u64::cast_signed);
         let sql = "UPDATE freshline.freshline_members SET epoch = $2, reached = $3 WHERE id = $1";
-        self.chores.execute(sql, &[&id, &epoch, &order]).await
+        self.control.execute(sql, &[&id, &epoch, &order]).await
     }
 
     async fn membership(&self) -> Result<Membership> {
-        let rolled: Rolled = self.epochs.json(include_str!("members.sql"), &[]).await?;
-        let members = rolled.members.into_iter().map(|(id, expelled, epoch, order)| Member {
+        let row: MembershipRow = self.epochs.json(include_str!("members.sql"), &[]).await?;
+        let members = row.members.into_iter().map(|(id, expelled, epoch, order)| Member {
             id: NodeId(id.cast_unsigned()),
             expelled,
             acknowledged: epoch.map(i64::cast_unsigned).zip(order.map(i64::cast_unsigned)),
         });
         Ok(Membership {
-            position: rolled.snapshot.in_epoch(rolled.epoch),
+            position: row.snapshot.in_epoch(row.epoch),
             members: members.collect(),
-            lease: seconds(rolled.lease),
-            orphaned_lease: seconds(rolled.embargo),
+            lease: seconds(row.lease),
+            orphaned_lease: seconds(row.orphaned_lease),
         })
     }
 
     async fn begin_settle(&self) -> Result<Membership> {
-        let (roll, position) = tokio::try_join!(self.membership(), self.epochs.position())?;
-        Ok(if position.reaches(&roll.position) { Membership { position, ..roll } } else { roll })
+        let (membership, position) = tokio::try_join!(self.membership(), self.epochs.position())?;
+        Ok(if position.reaches(&membership.position) {
+            Membership { position, ..membership }
+        } else {
+            membership
+        })
     }
 
     async fn signal(&self, text: &str) -> Result<()> {
-        self.chores.execute("SELECT pg_notify('freshline', $1)", &[&text]).await
+        self.control.execute("SELECT pg_notify('freshline', $1)", &[&text]).await
     }
 
     async fn listen(&self, signals: mpsc::Sender<String>) -> Result<()> {

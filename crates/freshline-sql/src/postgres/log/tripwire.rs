@@ -8,9 +8,9 @@
 //! tells where to look. A wire also trips for no cause that matters here, such as an ANALYZE.
 //!
 //! Other sessions hear of a change just after its commit becomes visible, and before the committer's client
-//! does. So a wire runs after its poll, and a relation is surveyed after its wire was set:
+//! does. So a wire runs after its poll, and a relation's footprint is read after its wire was set:
 //!   1. the wire is planned
-//!   2. the survey takes its snapshot
+//!   2. the footprint is read, in a new snapshot
 //!
 //! A change that was announced before 1 is visible at 2, and any other trips the wire again.
 
@@ -22,13 +22,13 @@ use futures_util::future::try_join_all;
 use tokio_postgres::{Client, Error, Row};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::footprint::{Outline, Outlines};
+use super::footprint::{Footprint, Footprints};
 use crate::catalog::quote;
 use crate::postgres::connection::{Connection, Request, SetWire, SetWires};
 
 const GROUPS: u64 = 32;
 /// A relation with more partitions and indexes than this has a group to itself.
-const CROWD: usize = 32;
+const MOST_GROUPED_CLASSES: usize = 32;
 
 /// The statement of one wire.
 struct Wire {
@@ -38,14 +38,14 @@ struct Wire {
 }
 
 impl Wire {
-    fn over<'a>(outlines: impl Iterator<Item = &'a Outline> + Clone) -> Self {
+    fn over<'a>(footprints: impl Iterator<Item = &'a Footprint> + Clone) -> Self {
         // Each OID must be a constant of its own: an array's text would not count as a mention.
         let mut mentions = String::from("ARRAY['0'");
-        for class in outlines.clone().flat_map(|outline| &outline.classes) {
+        for class in footprints.clone().flat_map(|footprint| &footprint.classes) {
             let _ = write!(mentions, ",'{class}'");
         }
         mentions.push_str("]::oid[] IS NULL");
-        for function in outlines.flat_map(|outline| &outline.functions) {
+        for function in footprints.flat_map(|footprint| &footprint.functions) {
             let _ = write!(mentions, " OR freshline.{}() IS NULL", quote(function));
         }
         let sql = include_str!("tripwire.sql").replace("{mentions}", &mentions);
@@ -58,26 +58,27 @@ struct Group {
     tag_names: Vec<String>,
 }
 
-/// The wires for a set of outlines.
+/// The wires for a set of footprints.
 pub(crate) struct Tripwires {
     whole: Wire,
     groups: Vec<Group>,
 }
 
 impl Tripwires {
-    pub(crate) fn new(outlines: &Outlines) -> Self {
+    pub(crate) fn new(footprints: &Footprints) -> Self {
         let mut members = HashMap::<u64, Vec<_>>::new();
-        for (tag_name, outline) in outlines {
+        for (tag_name, footprint) in footprints {
             let hash = xxh3_64(tag_name.as_bytes());
-            let group = if outline.classes.len() > CROWD { hash } else { hash % GROUPS };
-            members.entry(group).or_default().push((tag_name, &**outline));
+            let group = if footprint.classes.len() > MOST_GROUPED_CLASSES { hash } else { hash % GROUPS };
+            members.entry(group).or_default().push((tag_name, &**footprint));
         }
-        let group = |members: Vec<(&String, &Outline)>| Group {
-            wire: Wire::over(members.iter().map(|(_, outline)| *outline)),
+        let group = |members: Vec<(&String, &Footprint)>| Group {
+            wire: Wire::over(members.iter().map(|(_, footprint)| *footprint)),
             tag_names: members.iter().map(|(tag_name, _)| (*tag_name).clone()).collect(),
         };
-        let mut whole = Wire::over(outlines.values().map(|outline| &**outline));
-        // It is a statement of its own even if a group's has the same text.
+        let mut whole = Wire::over(footprints.values().map(|footprint| &**footprint));
+        // The wire over everything gets another id than a group's wire with the same text, so that each has its own
+        // plan.
         whole.id = !whole.id;
         Self { whole, groups: members.into_values().map(group).collect() }
     }
@@ -98,7 +99,8 @@ impl Tripwires {
     pub(crate) async fn reset(&self, connection: &Connection) -> Result<BTreeSet<String>, Error> {
         // If this fails, no wire counts as set.
         let before = std::mem::take(&mut *connection.wires());
-        // The wire over everything comes first, so that it trips for whatever a group's wire is too early for.
+        // The wire over everything is set first. A change that comes after a group's wire was tested then trips it
+        // again.
         let whole = set(connection.client(), &self.whole, &before).await?;
         let setting = self.groups.iter().map(|group| set(connection.client(), &group.wire, &before));
         let (mut after, mut suspects) = (HashMap::new(), BTreeSet::new());
@@ -106,7 +108,8 @@ impl Tripwires {
             if before.get(&group.wire.id).is_none_or(|before| before.plan != wire.plan) {
                 suspects.extend(group.tag_names.iter().cloned());
             }
-            // Groups of missing relations have the same wire. Keeping the first plan can only trip it again.
+            // Groups whose relations are all missing share one wire. Keeping its first plan is safe: at worst it
+            // trips once more.
             after.entry(group.wire.id).or_insert(wire);
         }
         after.insert(self.whole.id, whole);

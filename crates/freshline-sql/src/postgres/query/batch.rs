@@ -28,9 +28,9 @@ pub(crate) struct Step<'a> {
 pub(crate) enum Gives<'a> {
     Rows,
     /// JSON, which is written into this plan's answer as it arrives.
-    Answer(&'a Plan),
+    Json(&'a Plan),
     /// The same, with the plan's keys.
-    AnswerAndKeys(&'a Plan),
+    JsonAndKeys(&'a Plan),
 }
 
 /// What one step gave for one key.
@@ -51,7 +51,8 @@ pub(crate) type Outputs<'a> = Result<Vec<Output<'a>>, Error>;
 
 /// The statements to run for some keys.
 pub(crate) struct Batch<'a> {
-    /// It runs once before the steps, with the first key. No answer is older than its rows.
+    /// A statement that runs once before the steps, with the first key. The steps therefore see at least what it
+    /// saw.
     pub(crate) opening: Option<&'a Step<'a>>,
     pub(crate) steps: &'a [Step<'a>],
     pub(crate) keys: &'a [Parts],
@@ -61,26 +62,35 @@ pub(crate) struct Batch<'a> {
 }
 
 /// What a batch gave.
-pub(crate) struct Ran<'a> {
+pub(crate) struct BatchOutput<'a> {
     pub(crate) opened: Vec<Row>,
     /// One for each key.
     pub(crate) outputs: Vec<Outputs<'a>>,
 }
 
-impl Ran<'_> {
+impl BatchOutput<'_> {
     fn any_failed(&self, state: &SqlState) -> bool {
         self.outputs.iter().any(|outputs| outputs.as_ref().is_err_and(|error| error.code() == Some(state)))
     }
 }
 
+/// What one key's error does to the later keys of a transaction.
+#[derive(Clone, Copy, PartialEq)]
+enum Failures {
+    Spread,
+    /// The batch rolls back to a savepoint after each key.
+    Contained,
+}
+
 impl<'a> Batch<'a> {
-    /// It waits for a locked table until the caller gives up, but lets go of its own locks at each `lock_timeout`.
-    /// Otherwise it could deadlock with a migration that locks two of its tables in another order.
-    pub(crate) async fn run(&self, connection: &Borrowed) -> Result<Ran<'a>, Error> {
+    /// Runs the batch. It waits for a locked table until the caller gives up, but releases its own locks and starts
+    /// again at each `lock_timeout`. Otherwise it could deadlock with a migration that locks two of its tables in
+    /// another order.
+    pub(crate) async fn run(&self, connection: &Borrowed) -> Result<BatchOutput<'a>, Error> {
         loop {
             match self.attempt(connection).await {
                 Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {}
-                Ok(ran) if ran.any_failed(&SqlState::LOCK_NOT_AVAILABLE) => {}
+                Ok(output) if output.any_failed(&SqlState::LOCK_NOT_AVAILABLE) => {}
                 done => return done,
             }
             // A query that says NOWAIT would otherwise spin.
@@ -88,21 +98,21 @@ impl<'a> Batch<'a> {
         }
     }
 
-    async fn attempt(&self, connection: &Borrowed) -> Result<Ran<'a>, Error> {
+    async fn attempt(&self, connection: &Borrowed) -> Result<BatchOutput<'a>, Error> {
         let mut statements = Vec::new();
         for step in self.steps.iter().chain(self.opening) {
             let prepared = self.is_prepared.then(|| connection.statement(&step.sql, &[]));
             statements.push(OptionFuture::from(prepared).await.transpose()?.flatten());
         }
-        let ran = self.send(connection, &statements, false).await?;
-        // In a transaction, one key's error fails all later keys. That is rare, so only then is each shielded.
-        if ran.any_failed(&SqlState::IN_FAILED_SQL_TRANSACTION)
-            && !ran.any_failed(&SqlState::LOCK_NOT_AVAILABLE)
+        let output = self.send(connection, &statements, Failures::Spread).await?;
+        // In a transaction, one key's error fails all later keys. That is rare, so only then is a savepoint used.
+        if output.any_failed(&SqlState::IN_FAILED_SQL_TRANSACTION)
+            && !output.any_failed(&SqlState::LOCK_NOT_AVAILABLE)
         {
-            drop(ran);
-            return self.send(connection, &statements, true).await;
+            drop(output);
+            return self.send(connection, &statements, Failures::Contained).await;
         }
-        Ok(ran)
+        Ok(output)
     }
 
     /// `statements` has one entry for each step and then the opening: the prepared statement, if there is one.
@@ -110,14 +120,15 @@ impl<'a> Batch<'a> {
         &self,
         connection: &Borrowed,
         statements: &[Option<Statement>],
-        shielded: bool,
-    ) -> Result<Ran<'a>, Error> {
+        failures: Failures,
+    ) -> Result<BatchOutput<'a>, Error> {
         let command = |sql| connection.command(sql).map_ok(Output::Rows).boxed();
+        let has_savepoint = failures == Failures::Contained;
         let (direct, no_key) = (connection.is_direct(), Parts::default());
         let mut requests = Vec::new();
         requests
             .extend((!direct).then(|| connection.beginning(Transaction::Load).map_ok(Output::Rows).boxed()));
-        requests.extend((!direct && shielded).then(|| command("SAVEPOINT key")));
+        requests.extend((!direct && has_savepoint).then(|| command("SAVEPOINT key")));
         if let (Some(step), Some(statement)) = (self.opening, statements.last()) {
             requests.push(self.request(connection, step, statement, self.keys.first().unwrap_or(&no_key)));
         }
@@ -125,7 +136,7 @@ impl<'a> Batch<'a> {
         for key in self.keys {
             let steps = self.steps.iter().zip(statements);
             requests.extend(steps.map(|(step, statement)| self.request(connection, step, statement, key)));
-            requests.extend(shielded.then(|| command("ROLLBACK TO key")));
+            requests.extend(has_savepoint.then(|| command("ROLLBACK TO key")));
         }
         requests.extend((!direct).then(|| command("ROLLBACK")));
 
@@ -133,9 +144,9 @@ impl<'a> Batch<'a> {
         let mut next =
             |count| results.by_ref().take(count).collect::<Vec<_>>().into_iter().collect::<Outputs<'a>>();
         let opened = next(leading)?.last().map(|output| output.rows().to_vec()).unwrap_or_default();
-        let outputs = self.keys.iter().map(|_| next(self.steps.len() + usize::from(shielded))).collect();
+        let outputs = self.keys.iter().map(|_| next(self.steps.len() + usize::from(has_savepoint))).collect();
         next(1)?;
-        Ok(Ran { opened, outputs })
+        Ok(BatchOutput { opened, outputs })
     }
 
     fn request<'r>(
@@ -160,8 +171,8 @@ impl<'a> Batch<'a> {
             };
             let (plan, writer) = match step.gives {
                 Gives::Rows => return rows.try_collect().await.map(Output::Rows),
-                Gives::Answer(plan) => (plan, RowWriter::new(plan, size)),
-                Gives::AnswerAndKeys(plan) => (plan, RowWriter::learning(plan, size)),
+                Gives::Json(plan) => (plan, RowWriter::new(plan, size)),
+                Gives::JsonAndKeys(plan) => (plan, RowWriter::learning(plan, size)),
             };
             let (mut rows, mut answer) = (std::pin::pin!(rows), Ok(writer));
             // After a fault the remaining rows are still read, so that the connection can be used again.

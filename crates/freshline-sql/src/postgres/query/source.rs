@@ -11,10 +11,10 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
 
-use super::batch::{Batch, Gives, Output, Ran, Step};
-use crate::postgres::connection::{Pool, Pools, errors, string, unsteady};
+use super::batch::{Batch, BatchOutput, Gives, Output, Step};
+use crate::postgres::connection::{Pool, Pools, database_in_flux, errors, string};
 use crate::query::{
-    BatchSize, KEY_ROWS, KeyQuery, Parameter, Plan, Planned, Probe, Statement, Tracker, probed_version,
+    BatchSize, KEY_ROWS, KeyQuery, Parameter, Plan, PlannedQuery, Probe, Statement, Tracker, probed_version,
     refused,
 };
 
@@ -66,13 +66,13 @@ impl Source for PostgresSource {
 
     async fn record_stamp(&self, stamp: &[u8]) -> Result<()> {
         let sql = "INSERT INTO freshline.freshline_stamps VALUES ($1, $2) ON CONFLICT (namespace) DO UPDATE SET stamp = $2";
-        self.pools.chores.execute(sql, &[&self.namespace, &stamp]).await
+        self.pools.control.execute(sql, &[&self.namespace, &stamp]).await
     }
 }
 
 struct Prepared {
     source: PostgresSource,
-    planned: Arc<Planned>,
+    planned: Arc<PlannedQuery>,
 }
 
 /// A statement that reads no row, and fails if the role may not run `sql`.
@@ -82,8 +82,8 @@ fn privilege_check(sql: &str, parameters: usize) -> Step<'static> {
 
 /// A statement that gives each row of `sql` as JSON, or NULL for one that is too large to be an answer.
 ///
-/// The revisions in its text keep a migration that gives a name a new meaning from finding the statement that
-/// was prepared before.
+/// The text ends with the plan's revisions. After a migration has given a name a new meaning, the text therefore
+/// differs, and the statement that was prepared before is not used.
 fn as_json<'a>(plan: &'a Plan, sql: &str, parameters: &[Parameter], rows: Rows) -> Step<'a> {
     // Either clause also keeps the server from computing `json` twice.
     let limit = if rows == Rows::One { "LIMIT 2" } else { "OFFSET 0" };
@@ -94,12 +94,12 @@ fn as_json<'a>(plan: &'a Plan, sql: &str, parameters: &[Parameter], rows: Rows) 
          -- {revision} {code}",
         limits::VALUE_BYTES
     );
-    Step { sql, parameters: parameters.len(), gives: Gives::Answer(plan) }
+    Step { sql, parameters: parameters.len(), gives: Gives::Json(plan) }
 }
 
 /// The query as JSON with its added columns, and then one row with the sets of keys that are selected.
 fn with_keys(plan: &Plan) -> Step<'_> {
-    let (sql, gives) = (&plan.sql_with_keys, Gives::AnswerAndKeys(plan));
+    let (sql, gives) = (&plan.sql_with_keys, Gives::JsonAndKeys(plan));
     let sets: Vec<_> =
         plan.keys.selected().map(|set| format!("ARRAY(SELECT key FROM {})", KeyQuery::name(set))).collect();
     if sets.is_empty() {
@@ -122,7 +122,7 @@ fn with_keys(plan: &Plan) -> Step<'_> {
 
 fn probe_step<'a>(plan: &'a Plan, probe: &Probe) -> Step<'a> {
     Step {
-        gives: if probe.separate { Gives::Rows } else { Gives::Answer(plan) },
+        gives: if probe.separate { Gives::Rows } else { Gives::Json(plan) },
         ..as_json(plan, &probe.sql, &probe.parameters, Rows::One)
     }
 }
@@ -158,11 +158,11 @@ fn answer(key: &Parts, outputs: Vec<Output<'_>>) -> Result<Loaded> {
     } else {
         None
     };
-    Ok(written.ok_or_else(unsteady)?.finish(key, probed))
+    Ok(written.ok_or_else(database_in_flux)?.finish(key, probed))
 }
 
 /// What a batch gave, once the faults of the statement itself have been sorted out.
-struct Answers<T> {
+struct KeyResults<T> {
     opened: Vec<tokio_postgres::Row>,
     /// One for each key.
     answers: Vec<Result<T>>,
@@ -177,24 +177,23 @@ impl Prepared {
         steps: &[Step<'_>],
         keys: &[Parts],
         read: fn(&Parts, Vec<Output<'_>>) -> Result<T>,
-    ) -> Result<Answers<T>> {
-        // An error in data belongs to its key. Any other is the statement's or the server's.
-        let is_shared =
-            |error: &tokio_postgres::Error| !matches!(errors::class(error), "21" | "22" | "23" | "P0");
+    ) -> Result<KeyResults<T>> {
         let mut is_prepared = true;
         loop {
             let (connection, size) = (pool.take().await?, BatchSize::default());
-            let ran = Batch { opening, steps, keys, size: &size, is_prepared }.run(&connection).await;
-            let loaded = ran.and_then(|Ran { opened, outputs }| {
+            let output = Batch { opening, steps, keys, size: &size, is_prepared }.run(&connection).await;
+            let loaded = output.and_then(|BatchOutput { opened, outputs }| {
                 let answers = keys.iter().zip(outputs).map(|(key, outputs)| match outputs {
-                    Err(error) if is_shared(&error) => Err(error),
-                    own => Ok(own.map_err(|error| key_error(&error)).and_then(|outputs| read(key, outputs))),
+                    Err(error) if !errors::is_about_data(&error) => Err(error),
+                    own => Ok(own
+                        .map_err(|error| errors::for_key(&error))
+                        .and_then(|outputs| read(key, outputs))),
                 });
-                Ok(Answers { opened, answers: answers.collect::<Result<_, _>>()? })
+                Ok(KeyResults { opened, answers: answers.collect::<Result<_, _>>()? })
             });
             match connection.end(loaded) {
                 Ok(loaded) => return Ok(loaded),
-                Err(error) if errors::is_passing(&error) => return Err(errors::unavailable(&error)),
+                Err(error) if errors::is_transient(&error) => return Err(errors::unavailable(&error)),
                 // A prepared statement keeps its parameters' types, even if a migration has replaced them.
                 Err(_) if is_prepared => is_prepared = false,
                 Err(error) => return Err(refused(&errors::describe(&error))),
@@ -202,7 +201,7 @@ impl Prepared {
         }
     }
 
-    /// Looks at the schema again after the database has refused a statement.
+    /// Reads the schema again after the database has refused a statement.
     async fn replan(&self) {
         {
             let mut last = self.source.replanned.lock();
@@ -211,7 +210,7 @@ impl Prepared {
             }
             *last = Some(Instant::now());
         }
-        let is_this = |query: &Planned| std::ptr::eq(query, &*self.planned);
+        let is_this = |query: &PlannedQuery| std::ptr::eq(query, &*self.planned);
         if let Err(error) = self.source.tracker.refresh_and_replan(is_this).await {
             tracing::debug!(%error, "could not look at the schema after a failed load");
         }
@@ -222,11 +221,12 @@ impl Prepared {
         pool: &Arc<Pool>,
         opening: Option<&Step<'_>>,
         keys: &[Parts],
-    ) -> Result<Answers<Loaded>> {
+    ) -> Result<KeyResults<Loaded>> {
         let plan = self.planned.plan()?;
         if plan.learns() {
             match self.run(pool, opening, &[with_keys(&plan)], keys, answer).await {
-                // Fetching keys never fails a read, so any error is looked into without them.
+                // Fetching the keys must never make a read fail. After an error, the load is therefore repeated
+                // without them.
                 Ok(found) if found.answers.iter().any(|it| matches!(it, Err(Error::Load(_)))) => {}
                 Err(Error::Config(_)) => {
                     return self
@@ -247,7 +247,7 @@ impl Prepared {
         pool: &Arc<Pool>,
         opening: Option<&Step<'_>>,
         keys: &[Parts],
-    ) -> Result<Answers<Loaded>> {
+    ) -> Result<KeyResults<Loaded>> {
         let query = [as_json(plan, &plan.sql, &plan.parameters, plan.rows)];
         let probing =
             || plan.probe.as_ref().filter(|probe| probe.separate).map(|probe| probe_step(plan, probe));
@@ -257,16 +257,6 @@ impl Prepared {
             self.replan().await;
         }
         loaded
-    }
-}
-
-/// The server names the parameter in the context of an error when it cannot parse one.
-fn key_error(error: &tokio_postgres::Error) -> Error {
-    let cause = errors::describe(error);
-    if error.as_db_error().and_then(|it| it.where_()).is_some_and(|context| context.contains(" $")) {
-        Error::Input(format!("the database does not accept the key: {cause}"))
-    } else {
-        Error::load(format!("the query failed for this key: {cause}"))
     }
 }
 
@@ -289,7 +279,7 @@ impl Query for Prepared {
         let namespace = string(&self.source.namespace);
         let sql = format!("SELECT stamp FROM freshline.freshline_stamps WHERE namespace = {namespace}");
         let opening = Step { sql, parameters: 0, gives: Gives::Rows };
-        let Answers { opened, answers } = self.load_from(replica, Some(&opening), keys).await?;
+        let KeyResults { opened, answers } = self.load_from(replica, Some(&opening), keys).await?;
         Ok(opened.first().and_then(|row| row.try_get(0).ok()).map(|stamp| (stamp, answers)))
     }
 
@@ -320,9 +310,9 @@ pub(crate) async fn missing_privilege(loads: &Arc<Pool>, statement: &Statement) 
     let size = BatchSize::default();
     let batch = Batch { opening: None, steps: &steps, keys: &keys, size: &size, is_prepared: false };
     let connection = loads.take().await?;
-    let ran = batch.run(&connection).await;
-    match connection.end(ran.and_then(|mut ran| ran.outputs.swap_remove(0))) {
-        Err(error) if errors::is_passing(&error) => Err(errors::unavailable(&error)),
+    let output = batch.run(&connection).await;
+    match connection.end(output.and_then(|mut output| output.outputs.swap_remove(0))) {
+        Err(error) if errors::is_transient(&error) => Err(errors::unavailable(&error)),
         Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
             Ok(Some(format!("{}: GRANT it to the role in source.url", errors::describe(&error))))
         }

@@ -135,7 +135,8 @@ BEGIN
   IF NOT FOUND THEN
     RETURN false;
   END IF;
-  -- The mark comes before any write: a snapshot of a transaction that has an id counts that id as finished.
+  -- The snapshot is stored before this transaction writes anything else. Once it has an id, its snapshots count
+  -- that id as finished.
   INSERT INTO freshline.freshline_marks SELECT clock_timestamp(), pg_current_snapshot()
   WHERE NOT EXISTS (SELECT FROM freshline.freshline_marks WHERE at BETWEEN now() - least(retention / 8, '1 min') AND now());
   IF FOUND THEN

@@ -56,9 +56,9 @@ impl Manifest {
     }
 }
 
-/// How the schema `freshline` stands, from `standing.sql`.
+/// How the schema `freshline` stands, from `status.sql`.
 #[derive(Deserialize)]
-pub(crate) struct Standing {
+pub(crate) struct SchemaStatus {
     /// Changes with the manifest. Format 1 has none.
     pub(crate) manifest_hash: Option<i64>,
     has_tables: bool,
@@ -68,9 +68,9 @@ pub(crate) struct Standing {
     pub(crate) is_published: bool,
 }
 
-impl Standing {
+impl SchemaStatus {
     pub(crate) async fn read(connection: &Connection) -> Result<Self> {
-        connection.json(include_str!("standing.sql")).await
+        connection.json(include_str!("status.sql")).await
     }
 
     pub(crate) async fn manifest(&self, connection: &Connection) -> Result<Manifest> {
@@ -89,7 +89,7 @@ impl Standing {
 /// Whether the schema `freshline` is as this release installs it. An earlier one counts as not installed until
 /// `install` has brought it up to date, and a later one is an error.
 pub(crate) async fn is_current(connection: &Connection) -> Result<bool> {
-    let has_manifest = Standing::read(connection).await?.manifest_hash.is_some();
+    let has_manifest = SchemaStatus::read(connection).await?.manifest_hash.is_some();
     Ok(has_manifest && installed_layout(connection).await? == *Layout::current())
 }
 

@@ -49,7 +49,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- For each of these names, its relation's fingerprint and the objects that can change that.
-CREATE FUNCTION freshline.outlines(relations text[], schema_names name[], table_names name[]) RETURNS text
+CREATE FUNCTION freshline.footprints(relations text[], schema_names name[], table_names name[]) RETURNS text
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
   path constant name[] := freshline.search_path();
@@ -119,7 +119,7 @@ CREATE FUNCTION freshline.operator_revision() RETURNS TABLE (revision bigint) LA
     UNION ALL SELECT xmin FROM pg_collation WHERE oid >= 16384) own
 $$;
 
--- The revisions of all code, for a look at the whole catalog.
+-- The revisions of all functions, types and operators, which are read together with the whole catalog.
 CREATE FUNCTION freshline.revisions() RETURNS text LANGUAGE plpgsql STABLE SET jit = off AS $$
 BEGIN
   RETURN json_build_object(

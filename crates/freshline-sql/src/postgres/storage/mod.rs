@@ -5,5 +5,5 @@ pub(crate) mod manifest;
 pub(crate) mod trigger;
 
 pub(crate) use self::layout::jsonb;
-pub(crate) use self::manifest::{Edit, Manifest, Standing, Watched};
+pub(crate) use self::manifest::{Edit, Manifest, SchemaStatus, Watched};
 pub(crate) use self::trigger::{KEY_CHARS, Trigger};

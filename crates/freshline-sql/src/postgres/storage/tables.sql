@@ -5,7 +5,7 @@ CREATE TABLE freshline.freshline_meta (
   one boolean PRIMARY KEY DEFAULT true CHECK (one),
   format integer NOT NULL,
   lease interval NOT NULL,
-  -- When a longer lease that was replaced has run out.
+  -- After the lease was shortened, nodes may rely on the longer one until this time, so settles wait for it.
   embargo timestamptz NOT NULL DEFAULT '-infinity'
 );
 

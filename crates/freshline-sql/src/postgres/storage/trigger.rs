@@ -55,7 +55,8 @@ impl Trigger<'_> {
     /// none that ran an older function commits after it.
     pub(crate) fn creation(&self, catalog: &Catalog) -> String {
         let name = name(self.table);
-        // Keys that no tag can spell are written as JSON writes them, which the session would sway.
+        // A subscriber's key whose type has no tag is written with `to_json`. That depends on these settings, so
+        // the function fixes them.
         let pinned = if self.logged().all(Column::can_tag) {
             ""
         } else {
@@ -68,7 +69,8 @@ impl Trigger<'_> {
         );
         // Partitions get their parent's triggers from the server, and inheritance children do not.
         let partitioned = self.relation.kind == Kind::Partitioned;
-        // Whoever adds a partition must be allowed to execute the function. That gives no more than `append` does.
+        // Whoever adds a partition must be allowed to execute the function. That only lets a role add rows to the
+        // log, as `freshline.append` does.
         let access =
             if partitioned { "GRANT EXECUTE ON FUNCTION {} TO" } else { "REVOKE ALL ON FUNCTION {} FROM" };
         sql += &format!("\n{} PUBLIC;", access.replace("{}", &format!("freshline.{name}()")));
@@ -83,8 +85,9 @@ impl Trigger<'_> {
         sql
     }
 
-    /// A hash of the source and of the columns' types. A session that ran the function before a column's type
-    /// changed keeps failing into whole-table rows until the function is replaced.
+    /// A hash of the source and of the columns' types. After a column's type has changed, a session that ran the
+    /// function before logs whole-table changes until the function is replaced, so `install` must notice new types
+    /// too.
     pub(crate) fn revision(&self) -> String {
         let listed = self.watch.columns.iter().filter_map(|name| self.relation.column(name));
         let types: Vec<_> = listed.map(|column| column.type_name.as_str()).collect();

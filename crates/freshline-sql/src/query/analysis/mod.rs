@@ -222,7 +222,7 @@ fn reconcile<'a>(
 fn read_of(mention: &Mention<'_>, cover: Cover, has_wildcard: bool) -> Read {
     let used = |least: Use| {
         let names = mention.uses.iter().filter(|(_, it)| **it >= least).map(|(name, _)| (*name).to_owned());
-        let named = stored(ColumnSet::Named(names.collect()), mention.relation, has_wildcard);
+        let named = stored(ColumnSet::Only(names.collect()), mention.relation, has_wildcard);
         if mention.row_use >= least { ColumnSet::All } else { named }
     };
     Read::new(mention.table, mention.relation, cover.clauses, used(Use::Shows))

@@ -23,7 +23,7 @@ const JSON_TABLES: &str = "json_each json_tree jsonb_each jsonb_tree";
 
 /// What the authorizer heard while one statement was prepared.
 #[derive(Default)]
-struct Heard {
+struct Accesses {
     /// Whether the first thing that it was asked about was a SELECT.
     is_select: Option<bool>,
     /// The columns of each table, view and table-valued function. A view may be here with none.
@@ -57,10 +57,11 @@ fn describe_select(
     sql: &str,
     catalog: &Catalog,
 ) -> rusqlite::Result<Result<Description>> {
-    // The first time also connects virtual tables, whose own statements the authorizer would hear of.
+    // The statement is prepared twice. The first time also connects virtual tables, and the authorizer would take
+    // their own statements for part of this one.
     listen(db, sql)?;
-    let heard = listen(db, sql)?;
-    if heard.is_select != Some(true) {
+    let accesses = listen(db, sql)?;
+    if accesses.is_select != Some(true) {
         return Ok(Err(not_a_select()));
     }
     let statement = db.prepare(sql)?;
@@ -78,13 +79,13 @@ fn describe_select(
     drop(statement);
 
     let compiled = program(db, sql)?;
-    let views = views(&heard, catalog);
+    let views = views(&accesses, catalog);
     let mut texts = vec![sql.to_owned()];
     for view in &views {
         let definition = "SELECT sql FROM sqlite_schema WHERE type = 'view' AND name = ?1";
         texts.push(db.query_row(definition, [&view.name], |row| row.get(0))?);
     }
-    for (table, columns) in reads(db, &heard, &compiled, &texts, catalog)? {
+    for (table, columns) in reads(db, &accesses, &compiled, &texts, catalog)? {
         let unique_indexes =
             catalog.relations.get(&table).map(|it| unique_indexes(db, &it.name)).transpose()?;
         let usage = Usage {
@@ -99,16 +100,16 @@ fn describe_select(
         usage.is_view = true;
         usage.definition = after_keyword(&sql, "AS").and_then(|select| outline(db, select));
         let all = format!("SELECT * FROM {}", quote(&view.name));
-        let heard = listen(db, &all)?;
-        for (table, columns) in reads(db, &heard, &program(db, &all)?, &texts, catalog)? {
+        let accesses = listen(db, &all)?;
+        for (table, columns) in reads(db, &accesses, &program(db, &all)?, &texts, catalog)? {
             // A CTE that has a view's name is taken for that view, so the table may not be read at all.
             if let Some(usage) = description.relations.get_mut(&table) {
                 usage.through_views.get_or_insert_default().add(&columns);
             }
         }
     }
-    description.obstacle = virtual_table(&heard, &compiled, catalog);
-    note_functions(db, heard.functions, &mut description)?;
+    description.obstacle = virtual_table(&accesses, &compiled, catalog);
+    note_functions(db, accesses.functions, &mut description)?;
     description.obstacle =
         description.obstacle.or_else(|| texts.iter().find_map(|text| clock::read_by(text)));
     description.outline = outline(db, sql);
@@ -133,16 +134,16 @@ fn unique_indexes(db: &Connection, table: &str) -> rusqlite::Result<Vec<UniqueIn
 }
 
 /// Prepares a statement and throws it away.
-fn listen(db: &mut Connection, sql: &str) -> rusqlite::Result<Heard> {
-    let heard = Arc::new(Mutex::new(Heard::default()));
-    let shared = heard.clone();
+fn listen(db: &mut Connection, sql: &str) -> rusqlite::Result<Accesses> {
+    let accesses = Arc::new(Mutex::new(Accesses::default()));
+    let shared = accesses.clone();
     db.authorizer(Some(move |context: AuthContext<'_>| shared.lock().hear(&context)))?;
     let prepared = db.prepare(sql).map(drop);
     db.authorizer(None::<fn(AuthContext<'_>) -> Authorization>)?;
-    prepared.map(|()| std::mem::take(&mut *heard.lock()))
+    prepared.map(|()| std::mem::take(&mut *accesses.lock()))
 }
 
-impl Heard {
+impl Accesses {
     fn hear(&mut self, context: &AuthContext<'_>) -> Authorization {
         self.is_select.get_or_insert(matches!(context.action, AuthAction::Select));
         self.accessors.extend(context.accessor.map(str::to_owned));
@@ -185,8 +186,8 @@ fn find<'a>(catalog: &'a Catalog, name: &str) -> Option<(&'a str, &'a Relation)>
     catalog.find(&[name.to_owned()]).ok()
 }
 
-fn views<'a>(heard: &Heard, catalog: &'a Catalog) -> Vec<&'a Relation> {
-    let names: BTreeSet<_> = heard.columns.keys().chain(&heard.accessors).collect();
+fn views<'a>(accesses: &Accesses, catalog: &'a Catalog) -> Vec<&'a Relation> {
+    let names: BTreeSet<_> = accesses.columns.keys().chain(&accesses.accessors).collect();
     let relations = names.into_iter().filter_map(|name| Some(find(catalog, name)?.1));
     relations.filter(|relation| relation.kind == Kind::View).collect()
 }
@@ -194,12 +195,12 @@ fn views<'a>(heard: &Heard, catalog: &'a Catalog) -> Vec<&'a Relation> {
 /// The columns that a statement reads of each table, by tag name. `texts` has its SQL and that of its views.
 fn reads(
     db: &Connection,
-    heard: &Heard,
+    accesses: &Accesses,
     compiled: &[Instruction],
     texts: &[String],
     catalog: &Catalog,
 ) -> rusqlite::Result<BTreeMap<String, ColumnSet>> {
-    let mut named = heard.columns.clone();
+    let mut named = accesses.columns.clone();
     let mut owner = db.prepare_cached("SELECT tbl_name FROM sqlite_schema WHERE rootpage = ?1")?;
     for opening in compiled.iter().filter(|it| matches!(&*it.opcode, "OpenRead" | "ReopenIdx")) {
         let table = owner.query_row([opening.operands[1]], |row| row.get(0)).optional()?;
@@ -217,7 +218,7 @@ fn reads(
             continue;
         };
         let read = found.entry(table.to_owned()).or_default();
-        read.add(&if words.contains("natural") { ColumnSet::All } else { ColumnSet::Named(columns) });
+        read.add(&if words.contains("natural") { ColumnSet::All } else { ColumnSet::Only(columns) });
         // USING can only compare a column that is named in the text. An unusual name may be escaped there.
         for column in relation.columns.iter().filter(|_| words.contains("using")) {
             let is_word = column.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -230,13 +231,13 @@ fn reads(
 }
 
 /// The refusal of a virtual table that is in no catalog, such as `pragma_table_info`.
-fn virtual_table(heard: &Heard, compiled: &[Instruction], catalog: &Catalog) -> Option<Error> {
-    let unlisted = heard.columns.keys().filter(|name| find(catalog, name).is_none());
+fn virtual_table(accesses: &Accesses, compiled: &[Instruction], catalog: &Catalog) -> Option<Error> {
+    let unlisted = accesses.columns.keys().filter(|name| find(catalog, name).is_none());
     let (json, others): (Vec<_>, Vec<_>) = unlisted.partition(|name| is_among(JSON_TABLES, name));
     // Each virtual table that the program opens is named there by its address.
     let opened: BTreeSet<_> =
         compiled.iter().filter(|it| it.opcode == "VOpen").map(|it| &it.detail).collect();
-    let listed = heard.columns.keys().filter_map(|name| find(catalog, name));
+    let listed = accesses.columns.keys().filter_map(|name| find(catalog, name));
     let is_listed = listed.into_iter().any(|(_, relation)| matches!(relation.kind, Kind::Uncovered(_)));
     // The authorizer also names CTEs and subqueries, so an unlisted name alone proves nothing.
     let is_system = |name: &&&String| name.to_ascii_lowercase().starts_with("sqlite_");

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::describe::describe;
-use super::inventory::Survey;
+use super::inventory::Inventory;
 use crate::catalog::Schema;
-use crate::query::{Descriptions, Inspect, Inspection};
+use crate::query::{Descriptions, Inspection, Inspector};
 use crate::sqlite::connection::{File, Outcome};
 use crate::sqlite::storage::Backup;
 
@@ -26,7 +26,7 @@ impl SqliteInspector {
         Arc::new(Self { file, may_fail_midway: AtomicBool::default(), backup: Mutex::default() })
     }
 
-    /// Whether any schema so far had a trigger that [may fail midway](Survey::may_fail_midway).
+    /// Whether any schema so far had a trigger that [may fail midway](Inventory::may_fail_midway).
     pub(crate) fn may_fail_midway(&self) -> bool {
         self.may_fail_midway.load(Ordering::Acquire)
     }
@@ -38,24 +38,24 @@ impl SqliteInspector {
 }
 
 #[async_trait]
-impl Inspect for SqliteInspector {
+impl Inspector for SqliteInspector {
     async fn inspect(&self, statements: &[String]) -> Result<Inspection> {
         let statements = statements.to_vec();
         let look = self.file.run(move |db| {
             // After an error the connection is closed, which ends the transaction.
             db.execute_batch("BEGIN")?;
-            let survey = Survey::read(db)?;
-            let backup = survey.schema.lease.map(|lease| Backup::take(db, lease)).transpose()?;
-            let descriptions = describe_all(db, statements, &survey.schema)?;
+            let inventory = Inventory::read(db)?;
+            let backup = inventory.schema.lease.map(|lease| Backup::take(db, lease)).transpose()?;
+            let descriptions = describe_all(db, statements, &inventory.schema)?;
             db.execute_batch("COMMIT")?;
-            Ok((survey, backup, descriptions))
+            Ok((inventory, backup, descriptions))
         });
-        let (survey, backup, descriptions) = look.await?;
-        self.may_fail_midway.fetch_or(survey.may_fail_midway, Ordering::AcqRel);
+        let (inventory, backup, descriptions) = look.await?;
+        self.may_fail_midway.fetch_or(inventory.may_fail_midway, Ordering::AcqRel);
         if let Some(backup) = backup {
             *self.backup.lock() = Some(backup.into());
         }
-        Ok(Inspection { schema: survey.schema, descriptions })
+        Ok(Inspection { schema: inventory.schema, descriptions })
     }
 
     async fn describe(&self, statements: &[String], schema: &Arc<Schema>) -> Result<Descriptions> {

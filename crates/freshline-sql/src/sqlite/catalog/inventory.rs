@@ -11,11 +11,12 @@ use crate::query::analysis::call_in_index;
 use crate::sqlite::connection::{Outcome, rows};
 use crate::sqlite::storage::triggers::triggers;
 use crate::sqlite::storage::{
-    IndexedColumn, Keys, RENAME_GUARD, ROWID_NAMES, Storage, Table, Trigger, UniqueIndex, digest, value,
+    IndexedColumn, Keys, RENAME_BLOCKER, ROWID_NAMES, Storage, Table, TableOptions, Trigger, UniqueIndex,
+    digest, value,
 };
 
 /// The schema, with what only the writing of triggers needs.
-pub(crate) struct Survey {
+pub(crate) struct Inventory {
     pub(crate) schema: Schema,
     pub(crate) storage: Storage,
     /// For each ordinary table, by tag name.
@@ -26,7 +27,7 @@ pub(crate) struct Survey {
     pub(crate) may_fail_midway: bool,
 }
 
-impl Survey {
+impl Inventory {
     pub(crate) fn read(db: &Connection) -> Outcome<Self> {
         // Stepping this first also makes the connection reload a schema that has changed.
         let objects = Objects::read(db)?;
@@ -35,7 +36,7 @@ impl Survey {
         let storage = Storage::read(db)?;
         let is_whole = storage.is_whole(db)?;
         let own = objects.all().filter(|object| object.is_own());
-        let mut survey = Self {
+        let mut inventory = Self {
             schema: Schema {
                 catalog,
                 lease: storage.lease(db)?.filter(|_| is_whole),
@@ -50,12 +51,13 @@ impl Survey {
         };
         let sql = "SELECT name, type, wr, strict FROM pragma_table_list WHERE schema = 'main'";
         for row in rows(db, sql, [], |row| row.try_into())? {
-            let (name, kind, without_rowid, strict): (String, String, bool, bool) = row;
+            let (name, kind, without_rowid, is_strict): (String, String, bool, bool) = row;
+            let options = TableOptions { is_strict, without_rowid };
             let sql = objects.definition(&name).map(|it| it.sql.clone()).unwrap_or_default();
             // Any DDL may have dropped a trigger for a while, so it changes every fingerprint.
             let fingerprint = digest(&(version, &sql));
             let kind = match kind.as_str() {
-                _ if name.starts_with("sqlite_") || survey.storage.owns(&name) => {
+                _ if name.starts_with("sqlite_") || inventory.storage.owns(&name) => {
                     Kind::Uncovered("a system table")
                 }
                 "table" => Kind::Table,
@@ -64,16 +66,16 @@ impl Survey {
             };
             let mut relation =
                 Relation { schema: "main".into(), name, kind, fingerprint, ..Relation::default() };
-            let mut keys = read_columns(db, &mut relation, strict)?;
+            let mut keys = read_columns(db, &mut relation, options)?;
             if relation.kind == Kind::Table {
-                read_keys(db, &objects, &mut relation, &mut keys, without_rowid)?;
-                keys.overtaker = objects.overtaker(&relation.name).map(str::to_owned);
-                survey.keys.insert(Dialect::Sqlite.spell(&relation.name), keys);
+                read_keys(db, &objects, &mut relation, &mut keys, options)?;
+                keys.preceding_trigger = objects.preceding_trigger(&relation.name).map(str::to_owned);
+                inventory.keys.insert(Dialect::Sqlite.spell(&relation.name), keys);
             }
-            survey.schema.catalog.add(relation);
+            inventory.schema.catalog.add(relation);
         }
-        survey.read_watches(db)?;
-        Ok(survey)
+        inventory.read_watches(db)?;
+        Ok(inventory)
     }
 
     /// Whether the file has exactly this trigger.
@@ -105,7 +107,7 @@ impl Survey {
         if relation.columns.len() > width.max(Columns::WIDTH as usize) {
             return Some("it has new columns".into());
         }
-        if let Some(name) = &keys.overtaker {
+        if let Some(name) = &keys.preceding_trigger {
             return Some(format!("the newer trigger {name} runs before Freshline's, and could stop it"));
         }
         let wrong = triggers(relation, keys, watch, width).into_iter().find(|wanted| !self.has(wanted))?.name;
@@ -117,7 +119,7 @@ impl Survey {
     }
 }
 
-fn read_columns(db: &Connection, relation: &mut Relation, strict: bool) -> Outcome<Keys> {
+fn read_columns(db: &Connection, relation: &mut Relation, options: TableOptions) -> Outcome<Keys> {
     let sql = "SELECT cid, name, type, hidden, pk, \"notnull\" AND dflt_value IS NOT NULL
                FROM pragma_table_xinfo(?1) ORDER BY cid";
     let found = match rows(db, sql, [&relation.name], |row| row.try_into()) {
@@ -134,7 +136,7 @@ fn read_columns(db: &Connection, relation: &mut Relation, strict: bool) -> Outco
             _ => None,
         };
         let collation = collation.map_or("BINARY".into(), |name| name.to_string_lossy().into_owned());
-        let spelling = value::spelling(&type_name, &collation, strict);
+        let spelling = value::spelling(&type_name, &collation, options);
         primary_key.extend((place > 0).then(|| (place, name.clone())));
         keys.defaulted.extend(is_defaulted.then(|| name.clone()));
         keys.generated.extend((hidden >= 2).then(|| name.clone()));
@@ -157,7 +159,7 @@ fn read_keys(
     objects: &Objects,
     relation: &mut Relation,
     keys: &mut Keys,
-    without_rowid: bool,
+    options: TableOptions,
 ) -> Outcome<()> {
     let sql = "SELECT name, partial, origin = 'pk' FROM pragma_index_list(?1) WHERE \"unique\" ORDER BY 1";
     let mut key_is_indexed = false;
@@ -206,7 +208,7 @@ fn read_keys(
     if !key_is_indexed && !relation.primary_key.is_empty() {
         relation.unique.insert(0, relation.primary_key.clone());
         keys.rowid = relation.primary_key.first().cloned();
-    } else if !without_rowid {
+    } else if !options.without_rowid {
         keys.rowid = ROWID_NAMES.into_iter().find(is_free).map(str::to_owned);
     }
     let sql = r#"SELECT id, "table", "from" FROM pragma_foreign_key_list(?1) ORDER BY id, seq"#;
@@ -259,7 +261,7 @@ impl Objects {
 
     /// An application's AFTER INSERT trigger that is newer than Freshline's, and so runs before it.
     /// If that raises IGNORE or FAIL, the row stays and nothing is logged.
-    fn overtaker(&self, table: &str) -> Option<&str> {
+    fn preceding_trigger(&self, table: &str) -> Option<&str> {
         let mut later = self.of(table).skip_while(|it| !(it.is_own() && it.name.ends_with("_insert")));
         later.find(|it| !it.is_own() && it.may_run_after_insert()).map(|it| it.name.as_str())
     }
@@ -270,7 +272,7 @@ impl Object {
         self.name.starts_with("freshline_")
             && match &*self.kind {
                 "trigger" => self.sql.contains("freshline_log") || self.sql.contains("_cf_freshline_"),
-                "index" => self.name.ends_with(RENAME_GUARD),
+                "index" => self.name.ends_with(RENAME_BLOCKER),
                 _ => false,
             }
     }

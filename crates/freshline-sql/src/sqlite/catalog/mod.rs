@@ -6,5 +6,5 @@ mod inventory;
 mod refresher;
 
 pub(crate) use self::inspector::SqliteInspector;
-pub(crate) use self::inventory::Survey;
+pub(crate) use self::inventory::Inventory;
 pub(crate) use self::refresher::Refresher;

@@ -18,7 +18,7 @@ impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Self {
         let text = error.to_string();
         Self(match error.sqlite_error_code() {
-            // SQLite has no code for a missing table.
+            // SQLite has no code for a missing table, so this one case is told by its message.
             _ if text.starts_with("no such table: _cf_freshline_") => not_installed(),
             Some(ErrorCode::NotADatabase) => {
                 Error::Config("the file is not a SQLite database: check the url".into())

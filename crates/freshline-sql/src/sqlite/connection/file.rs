@@ -157,14 +157,14 @@ impl File {
         let mut idle = self.idle.lock();
         // Each connection parses the whole schema and keeps it in memory. With a large schema and quick queries, it
         // is cheaper to wait for one that is in use.
-        let patience = *self.opening_time.lock();
-        self.returned.wait_while_for(&mut idle, |idle| idle.is_empty(), patience);
+        let longest_wait = *self.opening_time.lock();
+        self.returned.wait_while_for(&mut idle, |idle| idle.is_empty(), longest_wait);
         let metadata = fs::metadata(&self.path)?;
         if inode(&metadata) != self.current.load(Ordering::Acquire) {
             let mut watchers: Vec<_> = self.watchers.iter().map(Mutex::lock).collect();
             idle.extend(watchers.iter_mut().filter_map(|watcher| watcher.take()));
-            // The old file's WAL outlives it only because these connections are open, and SQLite would read
-            // it as the new file's.
+            // These connections keep the old file's WAL in place, and SQLite would read it as the new file's. So it
+            // is emptied first.
             if let Some(old) = idle.first().filter(|_| self.wal_is_older_than(&metadata)) {
                 old.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
             }

@@ -4,7 +4,7 @@ pub(crate) mod clock;
 mod errors;
 mod file;
 mod reading;
-pub(crate) mod side;
+pub(crate) mod sidecar;
 pub(crate) mod time;
 
 pub(crate) use self::errors::{Outcome, check_format, is_statements_fault, not_installed};

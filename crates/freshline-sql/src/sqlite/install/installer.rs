@@ -10,7 +10,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use super::plan::{Extent, Plan};
 use crate::install::{Installation, Installer, Needs};
 use crate::settings::Settings;
-use crate::sqlite::connection::{File, Outcome, in_snapshot, side};
+use crate::sqlite::connection::{File, Outcome, in_snapshot, sidecar};
 use crate::sqlite::storage::{Storage, backup};
 
 const WAL: &str = "PRAGMA journal_mode = WAL";
@@ -67,7 +67,7 @@ impl Installer for SqliteInstaller {
     async fn uninstall(&self, namespace: &str) -> Result<Installation> {
         let (done, file) = (self.apply(namespace, None).await?, self.file.clone());
         self.file
-            .run(move |db| if Storage::read(db)?.is_empty() { side::remove(&file) } else { Ok(()) })
+            .run(move |db| if Storage::read(db)?.is_empty() { sidecar::remove(&file) } else { Ok(()) })
             .await?;
         Ok(done)
     }

@@ -7,16 +7,16 @@ use rusqlite::Connection;
 use serde::Serialize;
 
 use crate::catalog::{Subscriber, Watches, literal, watch};
-use crate::install::{Held, Installation, Needs, Reconciled};
-use crate::sqlite::catalog::Survey;
+use crate::install::{Existing, Installation, Needs, Reconciled};
+use crate::sqlite::catalog::Inventory;
 use crate::sqlite::connection::{Outcome, millis, rows};
 use crate::sqlite::log::prune;
 use crate::sqlite::storage::triggers::triggers;
-use crate::sqlite::storage::{Stored, Table, Trigger, rename_guard, shapes, tables};
+use crate::sqlite::storage::{StoredSubscriber, Table, Trigger, rename_blocker, shapes, tables};
 
-/// One change, and what to call it.
+/// One change, with the line that tells the user of it.
 struct Step {
-    said: String,
+    change: String,
     sql: String,
 }
 
@@ -30,7 +30,7 @@ pub(crate) enum Extent {
 
 /// The steps that take one file from what it has to what is needed.
 pub(crate) struct Plan {
-    survey: Survey,
+    inventory: Inventory,
     extent: Extent,
     steps: Vec<Step>,
     unused: Vec<String>,
@@ -44,8 +44,9 @@ impl Plan {
         needs: Option<&Needs>,
         extent: Extent,
     ) -> Outcome<Self> {
-        let mut plan = Self { survey: Survey::read(db)?, extent, steps: Vec::new(), unused: Vec::new() };
-        let storage = &plan.survey.storage;
+        let mut plan =
+            Self { inventory: Inventory::read(db)?, extent, steps: Vec::new(), unused: Vec::new() };
+        let storage = &plan.inventory.storage;
         let (mut namespaces, mut subscribers) = (BTreeMap::<String, Watches>::new(), Vec::new());
         if let Some(table) = storage.readable(Table::Namespaces) {
             for row in rows(db, &format!("SELECT name, watches FROM {table}"), [], |row| row.try_into())? {
@@ -54,46 +55,48 @@ impl Plan {
             }
         }
         if let Some(table) = storage.readable(Table::Subscribers) {
-            subscribers
-                .extend(Stored::in_table(db, &table, Some(namespace))?.into_iter().map(|it| it.subscriber));
+            subscribers.extend(
+                StoredSubscriber::in_table(db, &table, Some(namespace))?.into_iter().map(|it| it.subscriber),
+            );
         }
         let (lease, upgrade) = (storage.lease(db)?, storage.upgrade());
         if needs.is_none() && !namespaces.is_empty() && !namespaces.contains_key(namespace) {
             return Ok(plan);
         }
         if let Some(sql) = upgrade {
-            plan.add(true, "upgraded the change log".into(), sql);
+            plan.add("upgraded the change log".into(), sql);
         }
         let (name, pruning) = (literal(namespace), prune::trigger(namespace, retention));
         let mut wanted = Vec::new();
         if let Some(needs) = needs {
-            let held = Held { namespaces: &namespaces, subscribers: &subscribers, lease };
-            let Reconciled { needs, unused } = needs.reconcile(&held, &plan.survey.schema.catalog)?;
+            let existing = Existing { namespaces: &namespaces, subscribers: &subscribers, lease };
+            let Reconciled { needs, unused } = needs.reconcile(&existing, &plan.inventory.schema.catalog)?;
             plan.log(lease, needs.lease);
-            let said = format!("set the log's retention to {retention:?}");
-            plan.add(!plan.survey.has(&pruning), said, pruning.replacement());
+            let change = format!("set the log's retention to {retention:?}");
+            plan.add_if(!plan.inventory.has(&pruning), change, pruning.replacement());
             let sql = format!(
                 "INSERT INTO _cf_freshline_namespaces VALUES ({name}, {})\n\
                  ON CONFLICT (name) DO UPDATE SET watches = excluded.watches;\n",
                 json(&needs.watches)?
             );
-            let said = format!("stored what the namespace {namespace:?} watches");
-            plan.add(namespaces.get(namespace) != Some(&needs.watches), said, sql);
+            let change = format!("stored what the namespace {namespace:?} watches");
+            plan.add_if(namespaces.get(namespace) != Some(&needs.watches), change, sql);
             namespaces.insert(namespace.to_owned(), needs.watches);
             (wanted, plan.unused) = (needs.subscribers, unused);
         } else if namespaces.remove(namespace).is_some() && !namespaces.is_empty() {
             plan.log(lease, lease.unwrap_or_default());
             let sql = Table::Namespaces.deletion(&format!("name = {name}")) + &pruning.removal();
-            plan.add(true, format!("removed the namespace {namespace:?}"), sql);
+            plan.add(format!("removed the namespace {namespace:?}"), sql);
         } else {
-            // The last namespace takes everything along, and so does one whose rows are gone.
-            let triggers: String = plan.survey.triggers.values().map(Trigger::removal).collect();
-            let is_there = !plan.survey.storage.is_empty();
-            plan.add(!triggers.is_empty(), "removed the triggers".into(), triggers);
-            plan.add(is_there, "removed the change log".into(), tables::removal());
+            // Removing the last namespace removes everything. So does removing any, once a migration tool has
+            // dropped the table that lists them.
+            let triggers: String = plan.inventory.triggers.values().map(Trigger::removal).collect();
+            let is_there = !plan.inventory.storage.is_empty();
+            plan.add_if(!triggers.is_empty(), "removed the triggers".into(), triggers);
+            plan.add_if(is_there, "removed the change log".into(), tables::removal());
             return Ok(plan);
         }
-        let watches = watch::merge(namespaces.values(), &plan.survey.schema.catalog);
+        let watches = watch::merge(namespaces.values(), &plan.inventory.schema.catalog);
         plan.placeholders(&watches, tables::stored_placeholders(db)?);
         plan.triggers(&watches)?;
         plan.subscribers(namespace, &wanted, &subscribers)?;
@@ -105,32 +108,46 @@ impl Plan {
     }
 
     pub(crate) fn outcome(self) -> Installation {
-        Installation { changes: self.steps.into_iter().map(|step| step.said).collect(), unused: self.unused }
+        Installation {
+            changes: self.steps.into_iter().map(|step| step.change).collect(),
+            unused: self.unused,
+        }
     }
 
-    fn add(&mut self, differs: bool, said: String, sql: String) {
-        self.steps.extend((differs || self.extent == Extent::Everything).then_some(Step { said, sql }));
+    fn add(&mut self, change: String, sql: String) {
+        self.steps.push(Step { change, sql });
+    }
+
+    /// Adds a step that this file only needs if something `differs`.
+    fn add_if(&mut self, differs: bool, change: String, sql: String) {
+        if differs || self.extent == Extent::Everything {
+            self.add(change, sql);
+        }
     }
 
     fn log(&mut self, stored: Option<Duration>, wanted: Duration) {
         let lease = millis(wanted).min(u32::MAX.into());
         let is_whole =
-            self.survey.schema.lease.is_some() && tables::own_triggers().all(|it| self.survey.has(&it));
-        self.add(!is_whole, "created the change log".into(), tables::creation(lease));
+            self.inventory.schema.lease.is_some() && tables::own_triggers().all(|it| self.inventory.has(&it));
+        self.add_if(!is_whole, "created the change log".into(), tables::creation(lease));
         let sql = format!("UPDATE _cf_freshline_meta SET lease_ms = {lease};\n");
-        self.add(stored.is_some_and(|it| millis(it) != lease), format!("set the lease to {wanted:?}"), sql);
+        self.add_if(
+            stored.is_some_and(|it| millis(it) != lease),
+            format!("set the lease to {wanted:?}"),
+            sql,
+        );
     }
 
     fn placeholders(&mut self, watches: &Watches, stored: Option<String>) {
-        let relations = watches.keys().filter_map(|table| self.survey.schema.catalog.relations.get(table));
+        let relations = watches.keys().filter_map(|table| self.inventory.schema.catalog.relations.get(table));
         let wanted =
             tables::placeholders(relations.flat_map(|it| &it.columns).map(|column| column.name.as_str()));
-        let said = "stored the names of the watched tables' columns".into();
-        self.add(stored.as_ref() != Some(&wanted), said, tables::placeholders_replacement(&wanted));
+        let change = "stored the names of the watched tables' columns".into();
+        self.add_if(stored.as_ref() != Some(&wanted), change, tables::placeholders_replacement(&wanted));
     }
 
     fn triggers(&mut self, watches: &Watches) -> Outcome<()> {
-        let Survey { schema, keys, triggers: found, .. } = &self.survey;
+        let Inventory { schema, keys, triggers: found, .. } = &self.inventory;
         let mut steps = Vec::new();
         let mut wanted_names: BTreeSet<_> = tables::own_triggers().map(|trigger| trigger.name).collect();
         for (table, watch) in watches {
@@ -140,8 +157,8 @@ impl Plan {
             let (width, name, before) = (relation.columns.len(), literal(table), schema.installed.get(table));
             let mut wanted = triggers(relation, keys, watch, width);
             let was_off = before.is_some_and(|before| before.fault.is_some());
-            let differs = was_off || before.is_none() || !wanted.iter().all(|it| self.survey.has(it));
-            wanted.extend(rename_guard(relation, keys));
+            let differs = was_off || before.is_none() || !wanted.iter().all(|it| self.inventory.has(it));
+            wanted.extend(rename_blocker(relation, keys));
             wanted_names.extend(wanted.iter().map(|trigger| trigger.name.clone()));
             let mut sql: String = wanted.iter().map(Trigger::replacement).collect();
             if was_off || self.extent == Extent::Everything {
@@ -163,14 +180,15 @@ impl Plan {
             let sql = Table::Watches.deletion(&format!("relation = {}", literal(table)));
             steps.push((true, format!("stopped watching {table}"), sql));
         }
-        // These go first, since a trigger's name does not depend on letter case.
-        let is_spare =
+        // Unneeded triggers are dropped first. SQLite ignores letter case in names, so dropping one later could
+        // drop a new trigger instead.
+        let is_unneeded =
             |it: &&Trigger| !wanted_names.contains(&it.name) && !it.name.starts_with(prune::TRIGGER);
-        let spare: String = found.values().filter(is_spare).map(Trigger::removal).collect();
-        if !spare.is_empty() {
-            self.add(true, "removed the triggers that nothing needs".into(), spare);
+        let unneeded: String = found.values().filter(is_unneeded).map(Trigger::removal).collect();
+        if !unneeded.is_empty() {
+            self.add("removed the triggers that nothing needs".into(), unneeded);
         }
-        steps.into_iter().for_each(|(differs, said, sql)| self.add(differs, said, sql));
+        steps.into_iter().for_each(|(differs, change, sql)| self.add_if(differs, change, sql));
         Ok(())
     }
 
@@ -186,15 +204,15 @@ impl Plan {
                  ON CONFLICT (namespace, name) DO UPDATE SET definition = excluded.definition;\n",
                 literal(name),
                 json(subscriber)?,
-                json(&shapes(subscriber, &self.survey.schema))?,
+                json(&shapes(subscriber, &self.inventory.schema))?,
             );
-            self.add(!stored.contains(subscriber), format!("stored the subscriber {name:?}"), sql);
+            self.add_if(!stored.contains(subscriber), format!("stored the subscriber {name:?}"), sql);
         }
         for name in stored.iter().map(|stored| &stored.subscription.name) {
             if !wanted.iter().any(|subscriber| subscriber.subscription.name == *name) {
                 let which = format!("namespace = {namespace} AND name = {}", literal(name));
                 let sql = Table::Subscribers.deletion(&which);
-                self.add(true, format!("removed the subscriber {name:?}"), sql);
+                self.add(format!("removed the subscriber {name:?}"), sql);
             }
         }
         Ok(())

@@ -25,11 +25,11 @@ const FAR_BEHIND: i64 = 2_000_000;
 const DETAILED_ROWS: i64 = limits::POLL_CHANGES as i64;
 
 /// What a poll read, in one snapshot.
-struct Found {
+struct LogRead {
     head: Head,
     floor: Option<Place>,
     entries: Vec<Entry>,
-    /// For the tables with too many rows to read.
+    /// Whole-table changes for the tables that have too many rows to read.
     summaries: Vec<Change>,
 }
 
@@ -68,14 +68,15 @@ impl Log for SqliteLog {
         let look = async || {
             let from = from.cloned();
             let found = self.shared.file.read(move |db| read(db, from.as_ref())).await?;
-            // A restore can bring back a `schema_version` with another schema.
+            // A floor may mean that the file was restored, and a restore can bring back a known `schema_version`
+            // with another schema.
             let state = match found.floor {
                 Some(_) => self.shared.refresher.refresh(&found.head).await?,
                 None => self.shared.refresher.state_at(&found.head).await?,
             };
             if state.schema.lease.is_some() { Ok((found, state)) } else { Err(not_installed()) }
         };
-        let (Found { head, floor, mut entries, summaries }, state) = match look().await {
+        let (LogRead { head, floor, mut entries, summaries }, state) = match look().await {
             Err(Error::Config(_)) if self.repair().await? => look().await?,
             looked => looked?,
         };
@@ -157,11 +158,11 @@ impl Log for SqliteLog {
     }
 }
 
-fn read(db: &Connection, from: Option<&Position>) -> Outcome<Found> {
+fn read(db: &Connection, from: Option<&Position>) -> Outcome<LogRead> {
     let head = Head::read(db)?;
-    let afresh = Found { head, floor: Some(head.last), entries: Vec::new(), summaries: Vec::new() };
+    let afresh = LogRead { head, floor: Some(head.last), entries: Vec::new(), summaries: Vec::new() };
     let (start, floor) = match from.filter(|from| from.epoch == head.epoch).map(Place::of) {
-        Some(place) if place == head.last => return Ok(Found { floor: None, ..afresh }),
+        Some(place) if place == head.last => return Ok(LogRead { floor: None, ..afresh }),
         Some(place) if head.has(db, place)? => (place, None),
         _ => Place::oldest(db)?.map_or((head.last, Some(head.last)), |oldest| (oldest, Some(oldest))),
     };
@@ -169,19 +170,28 @@ fn read(db: &Connection, from: Option<&Position>) -> Outcome<Found> {
     if count > FAR_BEHIND {
         return Ok(afresh);
     }
-    let (summaries, summarised) =
-        if count > DETAILED_ROWS { summarise(db, start, count)? } else { (Vec::new(), 0) };
+    let Summaries { changes: summaries, rows: summarised } = summarise(db, start, count)?;
     let except = serde_json::to_string(&summaries.iter().map(|it| it.tag.table_name()).collect::<Vec<_>>())?;
     let entries = Entry::after(db, start.id, count, &except)?;
     if entries.len() as i64 + summarised != count {
         // Someone has deleted rows from the middle.
         return Ok(afresh);
     }
-    Ok(Found { head, floor, entries, summaries })
+    Ok(LogRead { head, floor, entries, summaries })
 }
 
-/// Whole-table changes for the busiest tables, until the other rows are few enough, and the rows they cover.
-fn summarise(db: &Connection, start: Place, count: i64) -> Outcome<(Vec<Change>, i64)> {
+/// Whole-table changes that stand in for some rows of the log.
+#[derive(Default)]
+struct Summaries {
+    changes: Vec<Change>,
+    rows: i64,
+}
+
+/// Summarises the busiest tables among the `count` rows after `start`, until the other rows are few enough to read.
+fn summarise(db: &Connection, start: Place, count: i64) -> Outcome<Summaries> {
+    if count <= DETAILED_ROWS {
+        return Ok(Summaries::default());
+    }
     let sql =
         "SELECT relation, count(*), min(id), max(id), max(mask), max(at) FROM _cf_freshline_log WHERE id > ?1
                GROUP BY relation ORDER BY relation LIKE '@%', count(*) DESC";
@@ -200,7 +210,7 @@ fn summarise(db: &Connection, start: Place, count: i64) -> Outcome<(Vec<Change>,
             at: Some(time(at)),
         });
     }
-    Ok((summaries, covered))
+    Ok(Summaries { changes: summaries, rows: covered })
 }
 
 /// Merges the changes of the busiest tables, own tags last, until there are few enough.

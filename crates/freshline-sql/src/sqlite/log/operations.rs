@@ -8,7 +8,7 @@ use freshline_core::Result;
 use freshline_core::backend::{NodeId, Operations, Record};
 use rusqlite::params;
 
-use crate::sqlite::connection::{File, millis, now, rows, side};
+use crate::sqlite::connection::{File, millis, now, rows, sidecar};
 
 const REPLY_RETENTION: Duration = Duration::from_secs(600);
 
@@ -36,9 +36,9 @@ impl Operations for SqliteOperations {
     async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
         let (file, question, text) = (self.file.clone(), question.to_owned(), text.to_owned());
         let replying = self.file.run(move |_| {
-            let side = side::open(&file)?;
-            side.execute("DELETE FROM answers WHERE at < ?1", [now() - millis(REPLY_RETENTION)])?;
-            side.execute(
+            let sidecar = sidecar::open(&file)?;
+            sidecar.execute("DELETE FROM answers WHERE at < ?1", [now() - millis(REPLY_RETENTION)])?;
+            sidecar.execute(
                 "REPLACE INTO answers VALUES (?1, ?2, ?3, ?4)",
                 params![question, node.0.cast_signed(), text, now()],
             )?;
@@ -50,8 +50,8 @@ impl Operations for SqliteOperations {
     async fn replies(&self, question: &str) -> Result<Vec<String>> {
         let (file, question) = (self.file.clone(), question.to_owned());
         let reading = self.file.run(move |_| {
-            let Some(side) = side::existing(&file)? else { return Ok(Vec::new()) };
-            rows(&side, "SELECT text FROM answers WHERE question = ?1", [question], |row| row.get(0))
+            let Some(sidecar) = sidecar::existing(&file)? else { return Ok(Vec::new()) };
+            rows(&sidecar, "SELECT text FROM answers WHERE question = ?1", [question], |row| row.get(0))
         });
         reading.await
     }

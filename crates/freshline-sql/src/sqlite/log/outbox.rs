@@ -15,9 +15,11 @@ use serde_json::Map;
 use crate::catalog::{Dialect, Feed, Schema, Subscriber};
 use crate::query::json;
 use crate::sqlite::connection::time::time;
-use crate::sqlite::connection::{File, Outcome, millis, now, side};
+use crate::sqlite::connection::{File, Outcome, millis, now, sidecar};
 use crate::sqlite::shared::Shared;
-use crate::sqlite::storage::{Entry, Head, Image, Kind, Mark, Stored, digest, shapes, value};
+use crate::sqlite::storage::{
+    CursorData, Entry, Head, Image, Integers, Kind, StoredSubscriber, digest, shapes, value,
+};
 
 /// While a table's trigger is missing, its subscribers get a whole-table event this often.
 const REMINDER_MS: i64 = 60_000;
@@ -34,12 +36,12 @@ impl SqliteOutbox {
         Self { shared, source, namespace: namespace.into() }
     }
 
-    /// Runs one statement on the side file, with the subscriber's token as `?1`. Says whether a row changed.
+    /// Runs one statement on the sidecar file, with the subscriber's token as `?1`. Says whether a row changed.
     async fn update(&self, name: &str, sql: &'static str, values: Vec<Value>) -> Result<bool> {
         let (file, namespace, name) = (self.shared.file.clone(), self.namespace.clone(), name.to_owned());
         let updating = self.shared.file.run(move |db| {
-            let token = Value::Integer(Stored::named(db, &namespace, &name)?.token());
-            Ok(side::open(&file)?.execute(sql, params_from_iter([token].into_iter().chain(values)))? > 0)
+            let token = Value::Integer(StoredSubscriber::named(db, &namespace, &name)?.token());
+            Ok(sidecar::open(&file)?.execute(sql, params_from_iter([token].into_iter().chain(values)))? > 0)
         });
         updating.await
     }
@@ -49,7 +51,7 @@ impl SqliteOutbox {
 impl Outbox for SqliteOutbox {
     async fn verify(&self, subscription: &Subscription) -> Result<()> {
         let (state, namespace) = (self.shared.tracker.refresh().await?, self.namespace.clone());
-        let stored = self.shared.file.read(move |db| Stored::all(db, Some(&namespace))).await?;
+        let stored = self.shared.file.read(move |db| StoredSubscriber::all(db, Some(&namespace))).await?;
         let stored: Vec<_> = stored.into_iter().map(|stored| stored.subscriber).collect();
         Subscriber::verify(subscription, &stored, &state.schema)
     }
@@ -74,7 +76,7 @@ impl Outbox for SqliteOutbox {
         let (from, limit) = (from.cloned(), limit.clamp(1, 100_000) as i64);
         let may_fail_midway = self.shared.inspector.may_fail_midway();
         let fetching = self.shared.file.read(move |db| {
-            let stored = Stored::named(db, &namespace, &name)?;
+            let stored = StoredSubscriber::named(db, &namespace, &name)?;
             let from = match from {
                 Some(Cursor(text)) => serde_json::from_str(&text)?,
                 None => stored.acknowledged(&file)?,
@@ -104,14 +106,17 @@ impl Outbox for SqliteOutbox {
     async fn subscribers(&self) -> Result<Vec<SubscriberStatus>> {
         let (file, namespace) = (self.shared.file.clone(), self.namespace.clone());
         let reading = self.shared.file.read(move |db| {
-            Stored::all(db, Some(&namespace))?.into_iter().map(|stored| status(db, &file, stored)).collect()
+            StoredSubscriber::all(db, Some(&namespace))?
+                .into_iter()
+                .map(|stored| status(db, &file, stored))
+                .collect()
         });
         reading.await
     }
 }
 
-fn status(db: &Connection, file: &File, stored: Stored) -> Outcome<SubscriberStatus> {
-    let (progress, place) = (side::progress(file, stored.token())?, stored.acknowledged(file)?.place);
+fn status(db: &Connection, file: &File, stored: StoredSubscriber) -> Outcome<SubscriberStatus> {
+    let (progress, place) = (sidecar::progress(file, stored.token())?, stored.acknowledged(file)?.place);
     let is_lost = !Head::read(db)?.has(db, place)?;
     let sql = "SELECT count(*), min(at) FROM (SELECT at FROM _cf_freshline_log WHERE id > ?1
                AND (kind IN (?2, ?3) OR ?5 AND kind = ?6) AND (relation IN (SELECT key FROM json_each(?4))
@@ -140,7 +145,7 @@ fn status(db: &Connection, file: &File, stored: Stored) -> Outcome<SubscriberSta
 
 /// Which log rows to deliver.
 struct Request {
-    from: Mark,
+    from: CursorData,
     limit: i64,
     /// See [`Entry::drop_undisturbed`].
     may_fail_midway: bool,
@@ -152,7 +157,8 @@ fn fetch(db: &Connection, schema: &Schema, subscriber: &Subscriber, request: &Re
     let mut entries = Entry::after(db, from.place.id, limit, "[]")?;
     let last = entries.last().map_or(from.place, |entry| entry.place);
     let is_lost = !head.has(db, from.place)? || last.id - from.place.id != entries.len() as i64;
-    let mut to = Mark { place: if is_lost { head.last } else { last }, shapes: shapes(subscriber, schema) };
+    let mut to =
+        CursorData { place: if is_lost { head.last } else { last }, shapes: shapes(subscriber, schema) };
     let more = to.place != head.last;
     if is_lost {
         entries.clear();
@@ -197,7 +203,7 @@ fn deliver(entry: &Entry, feed: &Feed, schema: &Schema, deliveries: &mut Vec<Del
     let mut keys = keys.unwrap_or_else(|| vec![Map::new()]);
     keys.dedup();
     let version = entry.version.filter(|_| keys.len() == 1 && !keys[0].is_empty());
-    let tags: Vec<_> = entry.tags(schema).iter().map(|(tag, _)| tag.id()).collect();
+    let tags: Vec<_> = entry.tags(schema).iter().map(|it| it.tag.id()).collect();
     for (index, key) in keys.into_iter().enumerate() {
         let id = format!("{}-{:016x}-{index}", entry.place.id, entry.place.nonce);
         let event =
@@ -209,7 +215,7 @@ fn deliver(entry: &Entry, feed: &Feed, schema: &Schema, deliveries: &mut Vec<Del
 fn key_of_row(image: &Image<'_>, feed: &Feed) -> Option<Map<String, serde_json::Value>> {
     let part = |name: &String| {
         let (column, logged) = image.iter().find(|(column, _)| column.name == *name)?;
-        let plain = value::json(logged.into(), value::is_boolean(&column.type_name));
+        let plain = value::json(logged.into(), Integers::of(&column.type_name));
         (!value::is_cut(logged)).then(|| (name.clone(), json::safe(plain)))
     };
     feed.key.iter().map(part).collect()

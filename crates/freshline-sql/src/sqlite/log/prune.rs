@@ -1,7 +1,8 @@
 //! Pruning. A trigger does it inside the application's own writes, so that nobody else takes the lock.
 //!
-//! No trigger can see how far subscribers are. With any, it removes only the rows that have waited too long for
-//! them, and nodes and relays prune the rest. Nobody asked for that write, so it is rare and short.
+//! The trigger cannot see how far subscribers have come. While there are any, it removes only the rows that have
+//! waited too long for them, and nodes and relays prune the rest. That takes the write lock, which can make an
+//! application's write fail, so it is done rarely and briefly.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,23 +13,24 @@ use rusqlite::{Connection, OptionalExtension};
 
 use crate::settings::Settings;
 use crate::sqlite::connection::{File, Outcome, millis, now};
-use crate::sqlite::storage::{Head, Place, Stored, Trigger, digest};
+use crate::sqlite::storage::{Head, Place, StoredSubscriber, Trigger, digest};
 
 /// How long past the retention, and for how many rows, pruning waits for a subscriber.
 const SUBSCRIBER_WAIT: Duration = Duration::from_secs(24 * 3600);
 const SUBSCRIBER_ROWS: i64 = 10_000_000;
 /// The rows that one transaction deletes.
 const CHUNK: i64 = 2_000;
-/// Fewer rows than the retention has seconds are not worth the lock until they are this many retentions old.
-const PATIENCE: i64 = 24;
+/// Taking the lock is not worthwhile for fewer rows than the retention has seconds, until the oldest is this many
+/// retentions old.
+const FEW_ROWS_RETENTIONS: i64 = 24;
 /// Until rows are two retentions old, pruning waits for writers to pause this long.
 const LULL_MS: i64 = 2_000;
 
 /// How the name of each namespace's [`trigger`] begins.
 pub(crate) const TRIGGER: &str = "freshline_log_prune_";
 
-/// The trigger that prunes for one namespace. Of several, the one with the shortest retention applies.
-/// A row from over a day ahead is a clock's fault, and counts as old.
+/// The trigger that prunes for one namespace. With several namespaces, the shortest retention takes effect. A row
+/// from over a day ahead was written with a wrong clock, and counts as old.
 pub(crate) fn trigger(namespace: &str, retention: Duration) -> Trigger {
     let name = format!("{TRIGGER}{:016x}", digest(&namespace));
     let sql = include_str!("prune.sql").trim_end().replace("{name}", &name);
@@ -59,7 +61,7 @@ impl Pruner {
         &self.trigger
     }
 
-    /// Writes at most once in half a retention, unless there is more than one call can delete.
+    /// Prunes if enough old rows have gathered, and at most once in half a retention.
     pub(crate) async fn prune_if_due(&self) -> Result<()> {
         if self.pruned_at.lock().is_some_and(|at| at.elapsed() < self.retention / 2) {
             return Ok(());
@@ -68,8 +70,8 @@ impl Pruner {
         let trigger = self.trigger.clone();
         let looking = self
             .file
-            .read(move |db| if does_it(db, &trigger)? { Ok(None) } else { due(db, &file, retention) });
-        let Some((mut oldest, keep)) = looking.await? else { return Ok(()) };
+            .read(move |db| if is_left_to(db, &trigger)? { Ok(None) } else { due(db, &file, retention) });
+        let Some(Prunable { mut oldest, keep }) = looking.await? else { return Ok(()) };
         while oldest < keep.id {
             oldest = self.file.run(move |db| delete(db, oldest, keep)).await?;
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -80,7 +82,7 @@ impl Pruner {
 }
 
 /// Whether this trigger is installed, and no subscriber holds it back.
-fn does_it(db: &Connection, trigger: &Trigger) -> Outcome<bool> {
+fn is_left_to(db: &Connection, trigger: &Trigger) -> Outcome<bool> {
     let sql =
         "SELECT 1 FROM sqlite_schema WHERE sql = ?1 AND NOT EXISTS (SELECT 1 FROM _cf_freshline_subscribers)";
     Ok(db.prepare_cached(sql)?.exists([&trigger.sql])?)
@@ -92,18 +94,26 @@ fn delete(db: &Connection, oldest: i64, keep: Place) -> Outcome<i64> {
     // The condition fails if the file was restored meanwhile.
     let sql = "DELETE FROM _cf_freshline_log
                WHERE id < ?1 AND EXISTS (SELECT 1 FROM _cf_freshline_log WHERE id = ?2 AND nonce = ?3)";
-    // The lock is not held through a wait for the disk. A power cut can only bring the rows back.
+    // Not waiting for the disk shortens the time for which the lock is held. A power cut can only bring the deleted
+    // rows back.
     db.execute_batch("PRAGMA synchronous = NORMAL")?;
     let deleted = db.execute(sql, [end, keep.id, keep.nonce]);
     db.execute_batch("PRAGMA synchronous = FULL")?;
     Ok(deleted.map(|_| end)?)
 }
 
-/// The oldest id and the first row to keep, if it is time to prune.
-fn due(db: &Connection, file: &File, retention: i64) -> Outcome<Option<(i64, Place)>> {
+/// The rows from the id `oldest` up to, but not including, `keep`.
+struct Prunable {
+    oldest: i64,
+    keep: Place,
+}
+
+/// What to delete, if it is time to prune.
+fn due(db: &Connection, file: &File, retention: i64) -> Outcome<Option<Prunable>> {
     let (head, now) = (Head::read(db)?, now());
     let Some(oldest) = Place::oldest(db)? else { return Ok(None) };
-    // The last id up to `most` before any row younger than `age`. A row from the far future is a clock's fault.
+    // Gives the id before the first row that is younger than `age`, but at most `most`. A row from over a day ahead
+    // was written with a wrong clock, and counts as old.
     let last_older_than = |age: i64, most: i64| -> Outcome<i64> {
         let sql =
             "SELECT id - 1 FROM _cf_freshline_log WHERE id <= ?1 AND at > ?2 AND at < ?3 ORDER BY id LIMIT 1";
@@ -118,14 +128,17 @@ fn due(db: &Connection, file: &File, retention: i64) -> Outcome<Option<(i64, Pla
         return Ok(None);
     }
     let mut wanted = head.last.id;
-    for subscriber in Stored::all(db, None)? {
+    for subscriber in StoredSubscriber::all(db, None)? {
         wanted = wanted.min(subscriber.acknowledged(file)?.place.id);
     }
     let overdue = last_older_than(retention + millis(SUBSCRIBER_WAIT), head.last.id)?;
     let id = last_older_than(retention, wanted.max(overdue).max(head.last.id - SUBSCRIBER_ROWS))?;
-    if id - oldest.id < retention / 1000 && !has_older_than(retention.saturating_mul(PATIENCE))? {
+    if id - oldest.id < retention / 1000 && !has_older_than(retention.saturating_mul(FEW_ROWS_RETENTIONS))? {
         return Ok(None);
     }
     let nonce = db.query_row("SELECT nonce FROM _cf_freshline_log WHERE id = ?1", [id], |row| row.get(0));
-    Ok(nonce.optional()?.filter(|_| id > oldest.id).map(|nonce| (oldest.id, Place { id, nonce })))
+    Ok(nonce
+        .optional()?
+        .filter(|_| id > oldest.id)
+        .map(|nonce| Prunable { oldest: oldest.id, keep: Place { id, nonce } }))
 }

@@ -10,11 +10,12 @@ use rusqlite::{Connection, Statement};
 use serde_json::Value;
 
 use crate::query::{
-    BatchSize, KeyQuery, Keys, Parameter, Plan, Planned, Probe, RowWriter, parameter_index, probed_version,
+    BatchSize, KeyQuery, Keys, Parameter, Plan, PlannedQuery, Probe, RowWriter, parameter_index,
+    probed_version,
 };
 use crate::sqlite::connection::{File, Outcome, clock, is_statements_fault};
 use crate::sqlite::shared::Shared;
-use crate::sqlite::storage::value;
+use crate::sqlite::storage::{Integers, value};
 
 pub(crate) struct SqliteSource {
     shared: Arc<Shared>,
@@ -51,7 +52,7 @@ impl Source for SqliteSource {
 
 struct SqliteQuery {
     file: Arc<File>,
-    planned: Arc<Planned>,
+    planned: Arc<PlannedQuery>,
 }
 
 impl SqliteQuery {
@@ -114,12 +115,13 @@ fn load(db: &Connection, plan: &Plan, key: &Parts, size: &BatchSize) -> rusqlite
         if columns.is_empty() {
             columns.extend(row.as_ref().columns().map(|column| {
                 let is_flag = plan.visible_column.as_deref() == Some(column.name());
-                (column.name().to_owned(), is_flag || column.decl_type().is_some_and(value::is_boolean))
+                let declared = Integers::of(column.decl_type().unwrap_or_default());
+                (column.name().to_owned(), if is_flag { Integers::Booleans } else { declared })
             }));
         }
-        let written = columns.iter().enumerate().try_for_each(|(index, (name, is_boolean))| {
+        let written = columns.iter().enumerate().try_for_each(|(index, (name, integers))| {
             let value = row.get_ref(index).map_err(Error::load)?;
-            writer.field(name, |out| value::write_json(value, *is_boolean, out))
+            writer.field(name, |out| value::write_json(value, *integers, out))
         });
         if let Err(error) = written.and_then(|()| writer.end_row()) {
             return Ok(Err(error));
@@ -164,7 +166,7 @@ fn select_keys(db: &Connection, plan: &Plan, key: &Parts, keys: &mut Keys) -> ru
     let mut found = vec![Vec::new(); plan.keys.sets().len()];
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next()? {
-        found[row.get::<_, u16>(0)? as usize].push(value::json(row.get_ref(1)?, false));
+        found[row.get::<_, u16>(0)? as usize].push(value::json(row.get_ref(1)?, Integers::Numbers));
     }
     plan.keys.selected().for_each(|set| keys.fill(&plan.keys, set, std::mem::take(&mut found[set])));
     Ok(())
@@ -173,7 +175,7 @@ fn select_keys(db: &Connection, plan: &Plan, key: &Parts, keys: &mut Keys) -> ru
 fn probe(db: &Connection, probe: &Probe, key: &Parts) -> rusqlite::Result<Option<Version>> {
     let mut statement = db.prepare_cached(&probe.sql)?;
     bind(&mut statement, &probe.parameters, key)?;
-    let values = statement.raw_query().mapped(|row| Ok(value::json(row.get_ref(0)?, false)));
+    let values = statement.raw_query().mapped(|row| Ok(value::json(row.get_ref(0)?, Integers::Numbers)));
     Ok(probed_version(&values.take(2).collect::<rusqlite::Result<Vec<Value>>>()?))
 }
 

@@ -25,11 +25,11 @@ pub(crate) const FORMAT: i64 = 2;
 pub(crate) enum Kind {
     /// A row's old and new image. With neither, the whole table.
     Row,
-    /// A row in the way of an insert. It was removed only if the insert then took place.
+    /// A row that an insert conflicts with. `REPLACE` removes it, but an upsert or an ignored insert does not.
     Displaced,
     /// An application's or an operator's tag, with its column as the old image and its value as the new.
     Invalidation,
-    /// The same from a node. Only subscribers that purge a CDN are told.
+    /// An invalidation that a node has passed on. Only subscribers that purge a CDN are told of it.
     Relayed,
     /// The log's first row.
     Start,
@@ -47,7 +47,7 @@ impl Place {
         Self { id: position.horizon.wrapping_sub(1).cast_signed(), nonce: position.nonce.cast_signed() }
     }
 
-    /// The first row that is kept. Only the rows after it count.
+    /// The oldest row that pruning has left. It only marks a place: changes are read from the row after it.
     pub(crate) fn oldest(db: &Connection) -> Outcome<Option<Self>> {
         Self::select(db, "SELECT id, nonce FROM _cf_freshline_log ORDER BY id LIMIT 1")
     }
@@ -59,7 +59,7 @@ impl Place {
     }
 }
 
-/// All that a poll has to notice.
+/// The state of the log and the schema. If it is unchanged, a poll has nothing to report.
 #[derive(Debug, Clone, Copy, Hash)]
 pub(crate) struct Head {
     pub(crate) epoch: u64,
@@ -191,15 +191,17 @@ impl Entry {
     }
 
     /// Each tag that nodes see, with the version that it carries.
-    pub(crate) fn tags(&self, schema: &Schema) -> Vec<(Tag, Option<i64>)> {
+    pub(crate) fn tags(&self, schema: &Schema) -> Vec<Invalidation> {
         if self.is_invalidation() {
-            return vec![(self.tag(), self.version)];
+            return vec![Invalidation { tag: self.tag(), version: self.version }];
         }
-        self.row_tags(schema).unwrap_or_else(|| vec![(Tag::table(&self.table), None)])
+        self.row_tags(schema)
+            .unwrap_or_else(|| vec![Invalidation { tag: Tag::table(&self.table), version: None }])
     }
 
-    fn row_tags(&self, schema: &Schema) -> Option<Vec<(Tag, Option<i64>)>> {
-        let mut tags: Vec<(Tag, Option<i64>)> = Vec::new();
+    /// A tag carries the version only if the old row and the new have the same value for it.
+    fn row_tags(&self, schema: &Schema) -> Option<Vec<Invalidation>> {
+        let mut tags: Vec<Invalidation> = Vec::new();
         let images = self.images(schema.catalog.relations.get(&self.table)?)?;
         for (index, (column, stored)) in images.iter().flatten().enumerate().filter(|(_, it)| it.0.can_tag())
         {
@@ -208,18 +210,19 @@ impl Entry {
                 &Dialect::Sqlite.spell(&column.name),
                 value::tag(column.spelling, stored)?,
             );
-            let kept = index
+            let is_unchanged = index
                 .checked_sub(images[0].len())
                 .is_some_and(|old| images[0].get(old).is_some_and(|it| it.1 == *stored));
-            match tags.iter_mut().find(|(known, _)| *known == tag) {
-                Some((_, version)) => *version = self.version.filter(|_| kept),
-                None => tags.push((tag, None)),
+            match tags.iter_mut().find(|known| known.tag == tag) {
+                Some(known) => known.version = self.version.filter(|_| is_unchanged),
+                None => tags.push(Invalidation { tag, version: None }),
             }
         }
         (!tags.is_empty()).then_some(tags)
     }
 
-    /// `None` means that the table has none, or that this entry already stands for the whole table.
+    /// The joint tags of the old row and the new. `None` means that the table has no groups of columns, or that
+    /// this entry already stands for the whole table.
     fn joint_tags(&self, schema: &Schema) -> Option<Vec<Tag>> {
         let watch = &schema.installed.get(&self.table).filter(|_| !self.is_invalidation())?.watch;
         let relation = schema.catalog.relations.get(&self.table).filter(|_| !watch.groups.is_empty())?;
@@ -238,9 +241,17 @@ impl Entry {
         let mut tags = Vec::new();
         if columns != Columns::default() {
             tags = self.tags(schema);
-            tags.extend(self.joint_tags(schema).into_iter().flatten().map(|tag| (tag, None)));
+            tags.extend(
+                self.joint_tags(schema).into_iter().flatten().map(|tag| Invalidation { tag, version: None }),
+            );
         }
-        tags.into_iter().map(move |(tag, version)| Change { tag, columns, version, commits: id..=id, at })
+        tags.into_iter().map(move |Invalidation { tag, version }| Change {
+            tag,
+            columns,
+            version,
+            commits: id..=id,
+            at,
+        })
     }
 }
 

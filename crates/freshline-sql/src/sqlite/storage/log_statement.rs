@@ -24,7 +24,7 @@ pub(crate) enum Row<'a> {
     Old,
     New,
     /// A row of the table, under this alias.
-    Stored(&'a str),
+    Aliased(&'a str),
 }
 
 impl Row<'_> {
@@ -32,7 +32,7 @@ impl Row<'_> {
         match self {
             Self::Old => "old".into(),
             Self::New => "new".into(),
-            Self::Stored(alias) => quote(alias),
+            Self::Aliased(alias) => quote(alias),
         }
     }
 }

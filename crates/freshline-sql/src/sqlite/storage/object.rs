@@ -3,7 +3,7 @@
 use crate::catalog::quote;
 
 /// How the name of the index that blocks a legacy rename ends.
-pub(crate) const RENAME_GUARD: &str = "_no_legacy_rename";
+pub(crate) const RENAME_BLOCKER: &str = "_no_legacy_rename";
 
 /// A trigger or an index, with its SQL as SQLite stores it.
 #[derive(Debug, Clone, PartialEq)]
@@ -14,7 +14,7 @@ pub(crate) struct Trigger {
 
 impl Trigger {
     pub(crate) fn removal(&self) -> String {
-        let kind = if self.name.ends_with(RENAME_GUARD) { "INDEX" } else { "TRIGGER" };
+        let kind = if self.name.ends_with(RENAME_BLOCKER) { "INDEX" } else { "TRIGGER" };
         format!("DROP {kind} IF EXISTS {};\n", quote(&self.name))
     }
 

@@ -8,26 +8,27 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Place, digest};
 use super::tables::Table;
 use crate::catalog::{Schema, Subscriber, not_installed};
-use crate::sqlite::connection::{File, Outcome, rows, side};
+use crate::sqlite::connection::{File, Outcome, rows, sidecar};
 
 /// A subscriber, as `install` stored it.
-pub(crate) struct Stored {
+pub(crate) struct StoredSubscriber {
     pub(crate) subscriber: Subscriber,
-    /// Names its progress in the side file, so that a later subscriber of the same name starts anew.
+    /// The key of its progress in the sidecar file. It is random, so that a later subscriber of the same name
+    /// starts anew.
     token: i64,
     start: String,
 }
 
 /// What a [`Cursor`](freshline_core::backend::Cursor) holds.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct CursorData {
     #[serde(flatten)]
     pub(crate) place: Place,
     /// See [`shapes`].
     pub(crate) shapes: BTreeMap<String, u64>,
 }
 
-impl Stored {
+impl StoredSubscriber {
     /// The subscribers of one namespace or of all, by name.
     pub(crate) fn all(db: &Connection, namespace: Option<&str>) -> Outcome<Vec<Self>> {
         Self::in_table(db, &Table::Subscribers.name(), namespace)
@@ -55,8 +56,8 @@ impl Stored {
         self.token
     }
 
-    pub(crate) fn acknowledged(&self, file: &File) -> Outcome<Mark> {
-        Ok(serde_json::from_str(side::progress(file, self.token)?.cursor.as_ref().unwrap_or(&self.start))?)
+    pub(crate) fn acknowledged(&self, file: &File) -> Outcome<CursorData> {
+        Ok(serde_json::from_str(sidecar::progress(file, self.token)?.cursor.as_ref().unwrap_or(&self.start))?)
     }
 }
 

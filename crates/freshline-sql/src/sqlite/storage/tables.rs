@@ -64,7 +64,7 @@ impl Table {
 
     /// The trigger that keeps rows when a test suite deletes from every table. Of the log it keeps only the newest,
     /// so that ids never start again and a node can tell that rows are gone.
-    fn keeper(self) -> Trigger {
+    fn keep_trigger(self) -> Trigger {
         let (name, table) = (format!("freshline_keep_{}", self.suffix()), self.name());
         let when = if self == Self::Log {
             format!("WHEN old.id = (SELECT max(id) FROM {table})\n")
@@ -78,8 +78,13 @@ impl Table {
 
     /// The statements that delete the rows of a [definition](Self::DEFINITIONS) which meet `condition`.
     pub(crate) fn deletion(self, condition: &str) -> String {
-        let keeper = self.keeper();
-        format!("{}DELETE FROM {} WHERE {condition};\n{};\n", keeper.removal(), self.name(), keeper.sql)
+        let keep_trigger = self.keep_trigger();
+        format!(
+            "{}DELETE FROM {} WHERE {condition};\n{};\n",
+            keep_trigger.removal(),
+            self.name(),
+            keep_trigger.sql
+        )
     }
 }
 
@@ -162,8 +167,11 @@ pub(crate) fn placeholders<'a>(columns: impl Iterator<Item = &'a str>) -> String
 
 /// The statements that put a table of [`placeholders`] in place of the present one.
 pub(crate) fn placeholders_replacement(definition: &str) -> String {
-    let (table, keeper) = (Table::Placeholders.name(), Table::Placeholders.keeper().replacement());
-    format!("DROP TABLE IF EXISTS {table};\n{definition};\nINSERT INTO {table} DEFAULT VALUES;\n{keeper}")
+    let (table, keep_trigger) =
+        (Table::Placeholders.name(), Table::Placeholders.keep_trigger().replacement());
+    format!(
+        "DROP TABLE IF EXISTS {table};\n{definition};\nINSERT INTO {table} DEFAULT VALUES;\n{keep_trigger}"
+    )
 }
 
 /// The definition of the present table of [`placeholders`].
@@ -176,13 +184,17 @@ pub(crate) fn removal() -> String {
     Table::ALL.map(|table| format!("DROP TABLE IF EXISTS {};\n", table.name())).concat()
 }
 
-/// The triggers that [keep](Table::keeper) the tables' rows, and the log's filter. That leaves out an update that
+/// The triggers that [keep](Table::keep_trigger) the tables' rows, and the log's filter. That leaves out an update that
 /// changed no logged column, and a search for a displaced row that found none.
 pub(crate) fn own_triggers() -> impl Iterator<Item = Trigger> {
     let sql =
         include_str!("filter.sql").trim_end().replace("{displaced}", &(Kind::Displaced as u8).to_string());
     let filter = Trigger { name: "freshline_log_filter".into(), sql };
-    Table::DEFINITIONS.into_iter().chain([Table::Log, Table::Placeholders]).map(Table::keeper).chain([filter])
+    Table::DEFINITIONS
+        .into_iter()
+        .chain([Table::Log, Table::Placeholders])
+        .map(Table::keep_trigger)
+        .chain([filter])
 }
 
 fn tables() -> String {

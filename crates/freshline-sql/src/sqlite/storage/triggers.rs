@@ -14,18 +14,19 @@ use freshline_core::backend::Columns;
 
 use super::entry::{Kind, digest};
 use super::log_statement::{Expression, LogStatement, Row};
-use super::object::{RENAME_GUARD, Trigger};
+use super::object::{RENAME_BLOCKER, Trigger};
 use super::value::LOGGED_CHARS;
 use crate::catalog::{Column, Dialect, Relation, Spelling, Watch, literal, quote};
 
 /// The names by which any statement may set the rowid.
 pub(crate) const ROWID_NAMES: [&str; 3] = ["_rowid_", "rowid", "oid"];
 
-/// All that decides which rows a REPLACE removes, and whether triggers run.
+/// A table's keys and indexes, which decide what rows a REPLACE removes, and anything that can keep its triggers
+/// from running.
 #[derive(Default)]
 pub(crate) struct Keys {
     /// An application's AFTER INSERT trigger that runs first, and could stop Freshline's.
-    pub(crate) overtaker: Option<String>,
+    pub(crate) preceding_trigger: Option<String>,
     /// A name for the rowid, if the table has one.
     pub(crate) rowid: Option<String>,
     pub(crate) indexes: Vec<UniqueIndex>,
@@ -55,7 +56,8 @@ pub(crate) struct IndexedColumn {
 pub(crate) fn triggers(relation: &Relation, keys: &Keys, watch: &Watch, width: usize) -> Vec<Trigger> {
     let columns = &relation.columns[..width.min(relation.columns.len())];
     let writer = Writer { relation, columns, keys, watch };
-    // With the watch in its text, every change to a watch moves `schema_version`.
+    // Each trigger's text has a hash of the watch. Any change to a watch therefore changes `schema_version`, which
+    // is how nodes notice it.
     let mark = digest(&serde_json::to_string(watch).unwrap_or_default());
     let trigger = |suffix: &str, event: &str, body: Vec<LogStatement>| {
         let (name, table) = (format!("freshline_{}_{suffix}", relation.name), quote(&relation.name));
@@ -86,12 +88,12 @@ pub(crate) fn triggers(relation: &Relation, keys: &Keys, watch: &Watch, width: u
 /// name in the triggers that look for displaced rows, and then every insert would fail.
 ///
 /// Logging does not need it, and some tools drop every index that they do not know, so it may be missing.
-pub(crate) fn rename_guard(relation: &Relation, keys: &Keys) -> Option<Trigger> {
+pub(crate) fn rename_blocker(relation: &Relation, keys: &Keys) -> Option<Trigger> {
     // An index on any other column would keep that column from being dropped.
     let key = relation.primary_key.first();
     let indexed = key.map_or("0".into(), |name| format!("{} COLLATE BINARY", quote(name)));
     let column = quote(key.or(keys.rowid.as_ref())?);
-    let (name, table) = (format!("freshline_{}{RENAME_GUARD}", relation.name), quote(&relation.name));
+    let (name, table) = (format!("freshline_{}{RENAME_BLOCKER}", relation.name), quote(&relation.name));
     let sql =
         format!("CREATE INDEX {} ON {table} ({indexed})\nWHERE typeof({table}.{column})\n= ''", quote(&name));
     Some(Trigger { name, sql })
@@ -147,7 +149,7 @@ impl Writer<'_> {
         Expression::join(self.watch.by.union(&self.watch.keys).enumerate().map(pair), "||", "''")
     }
 
-    /// The `OF` clause, which spares the updates that set no column of interest.
+    /// The `OF` clause, which keeps the trigger from running for updates that set no logged or indexed column.
     fn update_of(&self) -> String {
         let indexed = self.keys.indexes.iter().flat_map(|index| self.indexed(index));
         let mut names: BTreeSet<&str> = indexed.chain(self.logged().map(|it| it.name.as_str())).collect();
@@ -231,7 +233,7 @@ impl Writer<'_> {
         if ["old", "new"].iter().any(|row| alias.eq_ignore_ascii_case(row)) {
             return None;
         }
-        let other = Row::Stored(alias);
+        let other = Row::Aliased(alias);
         let equal = |IndexedColumn { name, function, collation }: &IndexedColumn| {
             let is_declared = function.is_none() && self.collation(name).eq_ignore_ascii_case(collation);
             let collate = if is_declared { String::new() } else { format!(" COLLATE {}", quote(collation)) };
@@ -255,7 +257,8 @@ impl Writer<'_> {
                 "OR",
                 "1",
             ));
-            // A row that a partial index leaves out displaces nothing by staying where it is.
+            // A row that a partial index leaves out may share its key with a row in the index. So it only displaces
+            // that row if the update has moved it.
             terms.extend(index.predicate.is_some().then(|| self.moved(index)));
         }
         let from = format!("{} AS {}", quote(table), quote(alias));

@@ -7,13 +7,33 @@ use rusqlite::types::{Value, ValueRef};
 use serde_json::Value as Json;
 
 use crate::catalog::{Collation, Spelling, is_fraction};
-use crate::query::{too_large, write_string};
+use crate::query::{is_among, too_large, write_string};
 
 /// A trigger logs this much of a text or a blob.
 pub(crate) const LOGGED_CHARS: usize = 4096;
 
+/// What `pragma_table_list` says about how a table was declared.
+#[derive(Clone, Copy)]
+pub(crate) struct TableOptions {
+    pub(crate) is_strict: bool,
+    pub(crate) without_rowid: bool,
+}
+
+/// What the integers of a column mean. SQLite has no type for booleans.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Integers {
+    Numbers,
+    Booleans,
+}
+
+impl Integers {
+    pub(crate) fn of(type_name: &str) -> Self {
+        if is_among("BOOLEAN BOOL", type_name) { Self::Booleans } else { Self::Numbers }
+    }
+}
+
 /// The spelling for a declared type, by SQLite's rules of affinity.
-pub(crate) fn spelling(type_name: &str, collation: &str, strict: bool) -> Spelling {
+pub(crate) fn spelling(type_name: &str, collation: &str, table: TableOptions) -> Spelling {
     let name = type_name.to_ascii_uppercase();
     let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     let collation = match collation.to_ascii_uppercase().as_str() {
@@ -27,15 +47,11 @@ pub(crate) fn spelling(type_name: &str, collation: &str, strict: bool) -> Spelli
         _ if has(&["CHAR", "CLOB", "TEXT"]) => collation.map_or(Spelling::Other, Spelling::Text),
         _ if has(&["BLOB"]) => Spelling::Bytes,
         _ if has(&["REAL", "FLOA", "DOUB"]) => Spelling::Number,
-        _ if is_boolean(type_name) => Spelling::Boolean,
+        _ if Integers::of(type_name) == Integers::Booleans => Spelling::Boolean,
         "" => collation.map_or(Spelling::Other, Spelling::Untyped),
-        "ANY" if strict => collation.map_or(Spelling::Other, Spelling::Untyped),
+        "ANY" if table.is_strict => collation.map_or(Spelling::Other, Spelling::Untyped),
         _ => collation.map_or(Spelling::Other, Spelling::Numeric),
     }
-}
-
-pub(crate) fn is_boolean(type_name: &str) -> bool {
-    type_name.eq_ignore_ascii_case("BOOLEAN") || type_name.eq_ignore_ascii_case("BOOL")
 }
 
 /// What to bind for a [parsed](Spelling::parse) key.
@@ -87,10 +103,10 @@ pub(crate) fn is_cut(logged: &Value) -> bool {
 }
 
 /// Bytes and infinities are written as PostgreSQL writes them.
-pub(crate) fn json(value: ValueRef<'_>, as_boolean: bool) -> Json {
+pub(crate) fn json(value: ValueRef<'_>, integers: Integers) -> Json {
     match value {
         ValueRef::Null => Json::Null,
-        ValueRef::Integer(number) if as_boolean => (number != 0).into(),
+        ValueRef::Integer(number) if integers == Integers::Booleans => (number != 0).into(),
         ValueRef::Integer(number) => number.into(),
         ValueRef::Real(real) if real.is_finite() => real.into(),
         ValueRef::Real(real) => if real > 0.0 { "Infinity" } else { "-Infinity" }.into(),
@@ -100,19 +116,19 @@ pub(crate) fn json(value: ValueRef<'_>, as_boolean: bool) -> Json {
 }
 
 /// Appends what [`json`] gives.
-pub(crate) fn write_json(value: ValueRef<'_>, as_boolean: bool, out: &mut Vec<u8>) -> Result<()> {
+pub(crate) fn write_json(value: ValueRef<'_>, integers: Integers, out: &mut Vec<u8>) -> Result<()> {
     match value {
         ValueRef::Text(bytes) | ValueRef::Blob(bytes) if bytes.len() > limits::VALUE_BYTES => {
             Err(too_large())
         }
         ValueRef::Text(text) if text.starts_with(b"\\x") => {
-            write_string(&json(value, as_boolean).to_string(), out);
+            write_string(&json(value, integers).to_string(), out);
             Ok(())
         }
         ValueRef::Text(text) => {
             serde_json::to_writer(out, &String::from_utf8_lossy(text)).map_err(Error::load)
         }
-        _ => serde_json::to_writer(out, &json(value, as_boolean)).map_err(Error::load),
+        _ => serde_json::to_writer(out, &json(value, integers)).map_err(Error::load),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use freshline_core::Key;
 use freshline_core::backend::QuerySpec;
-use freshline_sql::Setup;
+use freshline_sql::Requirements;
 use freshline_testkit::{PgBouncer, Postgres, eventually};
 
 use crate::fixture::*;
@@ -86,7 +86,7 @@ async fn each_change_to_what_a_query_runs_invalidates_its_cache() {
 #[tokio::test]
 async fn a_plan_stops_trusting_versions_when_its_key_is_no_longer_unique() {
     let versioned = QuerySpec { version_column: Some("version".into()), ..spec(NOTE) };
-    let setup = Setup { queries: vec![versioned.clone()], ..Setup::default() };
+    let setup = Requirements { queries: vec![versioned.clone()], ..Requirements::default() };
     let (server, database) = installed(NOTES, &setup).await;
     let query = database.source().prepare(&versioned).await.unwrap();
     let mut follower = Follower::new(&database).await;
@@ -102,7 +102,7 @@ async fn a_commit_costs_no_look_and_a_migration_only_that_of_its_own_table() {
     server.execute(&tables.collect::<String>()).await;
     let specs: Vec<_> = (0..40).map(|n| spec(&format!("SELECT id FROM t{n} WHERE id = $1"))).collect();
     let database = open(&server.url()).await;
-    database.install(&Setup { queries: specs.clone(), ..Setup::default() }).await.unwrap();
+    database.install(&Requirements { queries: specs.clone(), ..Requirements::default() }).await.unwrap();
     let planned = database.source().prepare_all(&specs).await.unwrap();
     let mut follower = Follower::new(&database).await;
     let mut work_after = async |sql: &str| {
@@ -110,8 +110,8 @@ async fn a_commit_costs_no_look_and_a_migration_only_that_of_its_own_table() {
         let before = server.log().len();
         follower.poll().await;
         let log = server.log().split_off(before);
-        // Surveys, statements of a look at the whole catalog, and descriptions.
-        ["freshline.outlines(", ": $1 = NULL", "CREATE FUNCTION pg_temp"].map(|it| log.matches(it).count())
+        // Readings of footprints, readings of the whole catalog, and descriptions.
+        ["freshline.footprints(", ": $1 = NULL", "CREATE FUNCTION pg_temp"].map(|it| log.matches(it).count())
     };
     assert_eq!(work_after("INSERT INTO t1 VALUES (1); CREATE TABLE unwatched (id int)").await, [0, 0, 0]);
     assert_eq!(work_after("ANALYZE t1").await, [1, 0, 0]);

@@ -53,13 +53,21 @@ pub(crate) async fn describe(pool: &Arc<Pool>, statements: &[String], types: &Ty
         }
     }
     if describer.has_looked_up_types && !connection.is_direct() {
-        // A pooler discards a session whose client left in mid-transaction.
+        // The driver's statements must not stay in a pooled session. A pooler discards a session whose client
+        // leaves in mid-transaction, so the connection is closed without a ROLLBACK.
         connection.close();
         return Ok(descriptions);
     }
     connection.client().clear_type_cache();
     let ended = connection.run("ROLLBACK").await;
     connection.end(ended).map(|()| descriptions)
+}
+
+/// A statement, as the server has stored it in a function.
+struct StoredFunction {
+    tree: String,
+    /// The text, with every name qualified and quoted.
+    body: String,
 }
 
 struct Describer<'a> {
@@ -85,7 +93,7 @@ impl Describer<'_> {
         // Only a SELECT that writes nothing can stand in parentheses.
         self.prepare(&format!("SELECT FROM (\n{sql}\n) found"))
             .await
-            .map_err(|error| if errors::is_passing(&error) { objection(&error) } else { not_a_select() })?;
+            .map_err(|error| if errors::is_transient(&error) { objection(&error) } else { not_a_select() })?;
         let parameter = |of: &Type| {
             Some(Parameter {
                 type_name: self.types.name(of),
@@ -105,7 +113,7 @@ impl Describer<'_> {
             ..Description::default()
         };
         match self.store_as_function(sql, &statement).await {
-            Ok((tree, body)) => {
+            Ok(StoredFunction { tree, body }) => {
                 let body = body.trim().strip_prefix("BEGIN ATOMIC").and_then(|it| it.strip_suffix(";\nEND"));
                 description.outline = body.map(str::to_owned);
                 let found =
@@ -114,7 +122,7 @@ impl Describer<'_> {
                     description.obstacle = self.clock_literal(sql).await?;
                 }
             }
-            Err(error) if errors::is_passing(&error) => return Err(objection(&error)),
+            Err(error) if errors::is_transient(&error) => return Err(objection(&error)),
             Err(error) => {
                 description.unresolved = Some(unresolved(&error));
                 self.describe_by_locks(sql, &mut description).await?;
@@ -130,12 +138,11 @@ impl Describer<'_> {
         Ok(statement)
     }
 
-    /// The statement's parse tree, and its text as the server writes it with every name qualified and quoted.
     async fn store_as_function(
         &self,
         sql: &str,
         statement: &Statement,
-    ) -> Result<(String, String), tokio_postgres::Error> {
+    ) -> Result<StoredFunction, tokio_postgres::Error> {
         let types =
             statement.params().iter().map(|it| format!("{}.{}", quote(it.schema()), quote(it.name())));
         let creation = format!(
@@ -146,19 +153,20 @@ impl Describer<'_> {
         client.query_typed(&creation, &[]).await?;
         client.batch_execute("SET LOCAL search_path = ''; SET LOCAL quote_all_identifiers = on").await?;
         let row = client.query_typed_one(include_str!("body.sql"), &[]).await?;
-        Ok((row.try_get(0)?, row.try_get(1)?))
+        Ok(StoredFunction { tree: row.try_get(0)?, body: row.try_get(1)? })
     }
 
     /// Finds a literal such as `'today'`, which the tree holds as the date that it stood for.
     ///
-    /// Each of the clock's words is spoiled in turn. If the server then cannot read a time, the word was one.
+    /// Each such word is replaced with nonsense in turn. If the server then complains of an invalid time, the word
+    /// was being read as a time.
     async fn clock_literal(&mut self, sql: &str) -> Result<Option<Error>> {
         for (index, place) in clock_words(sql).enumerate() {
             let mut spoiled = sql.to_owned();
             spoiled.replace_range(place.clone(), "no_time");
             self.start_afresh().await?;
             let is_time = match self.prepare(&spoiled).await {
-                Err(error) if errors::is_passing(&error) => return Err(objection(&error)),
+                Err(error) if errors::is_transient(&error) => return Err(objection(&error)),
                 Err(error) => error.code() == Some(&SqlState::INVALID_DATETIME_FORMAT),
                 Ok(_) => false,
             };
@@ -176,7 +184,7 @@ impl Describer<'_> {
         self.connection.run("SET LOCAL search_path = ''").await?;
         let (relations, locks_rows_too): (_, bool) = self.connection.json(include_str!("locked.sql")).await?;
         if locks_rows_too {
-            return Err(locks_rows());
+            return Err(resolve::locks_rows());
         }
         let mut wanted = Wanted::default();
         wanted.relations = relations;
@@ -207,11 +215,7 @@ impl Describer<'_> {
 
 /// The server's reason for not preparing a statement.
 fn objection(error: &tokio_postgres::Error) -> Error {
-    if errors::is_passing(error) { errors::unavailable(error) } else { refused(&errors::complaint(error)) }
-}
-
-fn locks_rows() -> Error {
-    Error::Config("a cached read can hold no lock: remove FOR UPDATE or FOR SHARE".into())
+    if errors::is_transient(error) { errors::unavailable(error) } else { refused(&errors::complaint(error)) }
 }
 
 /// Why the temporary function could not be made, with the fix.

@@ -23,7 +23,7 @@ pub(super) struct Objects {
 #[derive(Deserialize)]
 pub(super) struct Function {
     pub(super) name: String,
-    /// Their types.
+    /// The types of its arguments.
     pub(super) arguments: Vec<u32>,
     pub(super) volatility: Volatility,
     pub(super) is_aggregate: bool,
@@ -81,8 +81,8 @@ pub(super) struct DataType {
     pub(super) own_name: Option<String>,
     /// An array's element, or a domain's base.
     pub(super) element: Option<u32>,
-    /// A range's.
-    bound: Option<u32>,
+    /// The type of a range's ends.
+    subtype: Option<u32>,
     pub(super) fields: Vec<u32>,
     /// The functions that `to_json` calls for it.
     pub(super) json_casts: Vec<u32>,
@@ -174,7 +174,7 @@ impl Objects {
         let (mut all, mut waiting) = (BTreeSet::new(), Vec::from_iter(types));
         while let Some(id) = waiting.pop() {
             if let (true, Some(found)) = (all.insert(id), self.types.get(&id)) {
-                waiting.extend(found.element.iter().chain(&found.bound).chain(&found.fields));
+                waiting.extend(found.element.iter().chain(&found.subtype).chain(&found.fields));
             }
         }
         all

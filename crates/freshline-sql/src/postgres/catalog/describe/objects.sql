@@ -68,7 +68,7 @@ SELECT json_build_object(
     SELECT coalesce(json_object_agg(t.oid, json_build_object(
       'own_name', CASE WHEN t.oid >= 16384 THEN typname END,
       'element', nullif(coalesce(nullif(typbasetype, 0), CASE WHEN typlen = -1 THEN typelem END), 0)::bigint,
-      'bound', (SELECT rngsubtype::bigint FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)),
+      'subtype', (SELECT rngsubtype::bigint FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)),
       'fields', ARRAY(
         SELECT atttypid::bigint FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped
         ORDER BY attnum),

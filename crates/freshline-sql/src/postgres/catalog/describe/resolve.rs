@@ -76,7 +76,7 @@ pub(super) async fn resolve(
 
 fn check_read_only(node: Node<'_>) -> Result<()> {
     match node.kind() {
-        "ROWMARKCLAUSE" => Err(super::locks_rows()),
+        "ROWMARKCLAUSE" => Err(locks_rows()),
         "QUERY" if node.number("commandType") != Some(1) => Err(not_a_select()),
         _ => Ok(()),
     }
@@ -128,4 +128,8 @@ fn note_names(
         }
     }
     Ok(())
+}
+
+pub(super) fn locks_rows() -> Error {
+    Error::Config("a cached read can hold no lock: remove FOR UPDATE or FOR SHARE".into())
 }

@@ -5,7 +5,6 @@ mod password_file;
 mod syntax;
 mod tls;
 
-use std::error::Error as _;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -22,10 +21,12 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use self::parameters::{Environment, Parameters};
 use self::password_file::Login;
 use self::tls::Tls;
+use super::errors;
 
 const CONNECT_SECONDS: u64 = 5;
 const KEEPALIVE_IDLE_SECONDS: u64 = 30;
 const DEFAULT_PORT: u16 = 5432;
+const REPLICA_SETTING: &str = "replica_url";
 /// Where builds of libpq look for a socket when no host is given.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
@@ -69,7 +70,8 @@ impl Address {
     }
 
     fn read(url: &str, setting: &'static str, environment: Environment<'_>) -> Result<Self, String> {
-        let (parameters, primary) = (Parameters::gather(url.trim(), environment)?, setting != "replica_url");
+        let (parameters, primary) =
+            (Parameters::gather(url.trim(), environment)?, setting != REPLICA_SETTING);
         let (mut config, tls) = (config(&parameters)?, Tls::new(&parameters)?);
         config.ssl_mode(tls.mode);
         Ok(Self {
@@ -78,22 +80,22 @@ impl Address {
             pooled: parameters.is_pooled(),
             primary,
             setting,
-            targets: with_roles(targets(&parameters)?, &parameters, primary),
+            targets: with_roles(targets(&parameters)?, &parameters, setting),
             is_tls_optional: tls.is_optional,
             password_file: parameters.file("passfile", ".pgpass").map(|path| PathBuf::from(&*path)),
         })
     }
 
     /// The limit on a whole connection attempt, over all hosts.
-    pub(crate) fn patience(&self) -> Duration {
-        self.patience_for_each().saturating_mul(self.targets.len() as u32)
+    pub(crate) fn connect_timeout(&self) -> Duration {
+        self.host_timeout().saturating_mul(self.targets.len() as u32)
     }
 
-    fn patience_for_each(&self) -> Duration {
+    fn host_timeout(&self) -> Duration {
         self.config.get_connect_timeout().copied().unwrap_or(Duration::from_secs(CONNECT_SECONDS))
     }
 
-    /// Connects to the first host that will do. The caller limits the time by [`patience`](Self::patience).
+    /// Connects to the first host that will do. The caller limits the time by [`connect_timeout`](Self::connect_timeout).
     pub(crate) async fn connect(&self) -> Result<Opened, tokio_postgres::Error> {
         let mut targets: Vec<_> = self.targets.iter().collect();
         if self.config.get_load_balance_hosts() == LoadBalanceHosts::Random {
@@ -102,13 +104,13 @@ impl Address {
         }
         let (last, mut refusal) = (targets.len() - 1, None);
         for target in &targets[..last] {
-            match timeout(self.patience_for_each(), self.connect_to(target)).await {
+            match timeout(self.host_timeout(), self.connect_to(target)).await {
                 Ok(Ok(opened)) => return Ok(opened),
                 Ok(Err(error)) if error.code().is_some() => refusal = Some(error),
                 _ => {}
             }
         }
-        // What a server said explains more than another's absence.
+        // If the last host is only unreachable, an earlier host's refusal is the more useful error.
         let outcome = self.connect_to(targets[last]).await;
         outcome.map_err(|error| refusal.filter(|_| error.code().is_none()).unwrap_or(error))
     }
@@ -153,9 +155,7 @@ impl Address {
 
 /// Whether the handshake failed, or `pg_hba.conf` had no line for the connection.
 fn may_be_due_to_tls(error: &tokio_postgres::Error) -> bool {
-    let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
-    io.and_then(|io| io.get_ref()).is_some_and(|inner| inner.is::<rustls::Error>())
-        || error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+    errors::is_tls(error) || error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
 }
 
 fn config(parameters: &Parameters) -> Result<Config, String> {
@@ -224,11 +224,11 @@ fn targets(parameters: &Parameters) -> Result<Vec<Target>, String> {
 }
 
 /// Says which kind of server each target must be. Only a replica's URL may choose.
-fn with_roles(targets: Vec<Target>, parameters: &Parameters, primary: bool) -> Vec<Target> {
+fn with_roles(targets: Vec<Target>, parameters: &Parameters, setting: &str) -> Vec<Target> {
     use TargetSessionAttrs::{Any, ReadOnly, ReadWrite};
     let roles: &[_] = match parameters.get("target_session_attrs") {
         _ if targets.len() == 1 => &[Any],
-        _ if primary => &[ReadWrite],
+        _ if setting != REPLICA_SETTING => &[ReadWrite],
         Some("read-only" | "standby") => &[ReadOnly],
         Some("prefer-standby") => &[ReadOnly, Any],
         _ => &[Any],

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use freshline_sql::{Settings, Setup, connect};
+use freshline_sql::{Requirements, Settings, connect};
 use freshline_testkit::{Postgres, postgres_client, postgres_program};
 
 use crate::fixture::*;
@@ -44,7 +44,7 @@ async fn nodes_and_relays_go_on_after_each_table_has_been_emptied() {
     for row in server.client().await.query(all, &[]).await.unwrap() {
         server.execute(&format!("TRUNCATE {}", row.get::<_, &str>(0))).await;
         assert!(outbox.claim("search", 1, Duration::from_secs(60)).await.unwrap());
-        assert_eq!(follower.poll().await.lease, Setup::default().lease);
+        assert_eq!(follower.poll().await.lease, Requirements::default().lease);
     }
     server.execute("INSERT INTO notes (id) VALUES (9)").await;
     follower.expect(&["notes.id=9"]).await;
@@ -107,7 +107,7 @@ async fn a_value_that_is_not_utf_8_counts_as_its_whole_table() {
         let url = server.url_for("app", &name);
         let (writer, database) = (postgres_client(&url).await, open(&url).await);
         writer.batch_execute("CREATE TABLE notes (slug text PRIMARY KEY)").await.unwrap();
-        let setup = Setup { queries: Vec::new(), ..with_subscriber() };
+        let setup = Requirements { queries: Vec::new(), ..with_subscriber() };
         database.install(&setup).await.unwrap();
         let mut follower = Follower::new(&database).await;
         writer.batch_execute(r"INSERT INTO notes VALUES (E'\x81'), ('plain')").await.unwrap();

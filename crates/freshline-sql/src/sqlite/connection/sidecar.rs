@@ -26,18 +26,19 @@ pub(crate) struct Progress {
 pub(crate) fn open(file: &File) -> Outcome<Connection> {
     let path = file.sibling(SUFFIX)?;
     let is_new = !path.exists();
-    let side = Connection::open(&path)?;
+    let sidecar = Connection::open(&path)?;
     if is_new {
         fs::set_permissions(&path, fs::metadata(file.path())?.permissions())?;
     }
-    side.busy_timeout(BUSY)?;
-    let format = side.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+    sidecar.busy_timeout(BUSY)?;
+    let format = sidecar.query_row("PRAGMA user_version", [], |row| row.get(0))?;
     check_format(format, FORMAT)?;
     if format == 0 {
-        let tables = include_str!("side.sql");
-        side.execute_batch(&format!("BEGIN IMMEDIATE; {tables} PRAGMA user_version = {FORMAT}; COMMIT"))?;
+        let tables = include_str!("sidecar.sql");
+        sidecar
+            .execute_batch(&format!("BEGIN IMMEDIATE; {tables} PRAGMA user_version = {FORMAT}; COMMIT"))?;
     }
-    Ok(side)
+    Ok(sidecar)
 }
 
 /// Opens the file only if something was ever stored there.
@@ -53,9 +54,9 @@ pub(crate) fn remove(file: &File) -> Outcome<()> {
 }
 
 pub(crate) fn progress(file: &File, token: i64) -> Outcome<Progress> {
-    let Some(side) = existing(file)? else { return Ok(Progress::default()) };
+    let Some(sidecar) = existing(file)? else { return Ok(Progress::default()) };
     let sql = "SELECT cursor, held_until, delivered_at, last_error FROM progress WHERE token = ?1";
-    let stored = side.query_row(sql, [token], |row| {
+    let stored = sidecar.query_row(sql, [token], |row| {
         let (cursor, held_until, delivered_at, last_error) = row.try_into()?;
         Ok(Progress { cursor, held_until, delivered_at, last_error })
     });
