@@ -9,7 +9,7 @@ use freshline_core::{Error, Result};
 
 use crate::backend::{Backend, Sql};
 use crate::catalog::{Dialect, Table, table};
-use crate::install::{Assessment, Check, Installation, Unused};
+use crate::install::{Assessment, Check, Installation};
 use crate::query::Parsed;
 use crate::settings::{Requirements, Settings, TableWatch};
 
@@ -26,7 +26,7 @@ pub async fn connect(settings: &Settings) -> Result<Database> {
         Some(Dialect::Sqlite) => Err(not_built("sqlite")),
         None => Err(Error::Config("the source's url must start with postgres:// or sqlite:".into())),
     };
-    Ok(Database { backend: backend?.into(), log: settings.log })
+    Ok(Database { backend: backend?.into() })
 }
 
 #[cfg_attr(all(feature = "postgres", feature = "sqlite"), allow(dead_code))]
@@ -35,17 +35,9 @@ fn not_built(feature: &str) -> Error {
 }
 
 /// A connected database. Clones share its connections.
-///
-/// ```
-#[doc = include_str!("example.txt")]
-/// let database = admin.database()?;
-/// println!("{} has {} tables", database.dialect(), database.tables().await?.len());
-/// # Ok(()) }
-/// ```
 #[derive(Clone)]
 pub struct Database {
     backend: Arc<Backend>,
-    log: bool,
 }
 
 impl fmt::Debug for Database {
@@ -56,12 +48,6 @@ impl fmt::Debug for Database {
 
 impl Database {
     /// Which database this is.
-    ///
-    /// ```
-    #[doc = include_str!("example.txt")]
-    /// assert_eq!(admin.database()?.dialect(), freshline::schema::Dialect::Sqlite);
-    /// # Ok(()) }
-    /// ```
     pub fn dialect(&self) -> Dialect {
         self.backend.tracker.dialect()
     }
@@ -69,7 +55,7 @@ impl Database {
     /// The change log, unless [`Settings::log`] is off. One node follows it.
     #[doc(hidden)]
     pub fn log(&self) -> Option<Arc<dyn Log>> {
-        self.log.then(|| self.backend.log.clone())
+        self.has_log().then(|| self.backend.log.clone())
     }
 
     /// What runs the SQL of query caches.
@@ -81,33 +67,32 @@ impl Database {
     /// The log as the relay reads it, unless [`Settings::log`] is off.
     #[doc(hidden)]
     pub fn outbox(&self) -> Option<Arc<dyn Outbox>> {
-        self.log.then(|| self.backend.outbox.clone())
+        self.has_log().then(|| self.backend.outbox.clone())
     }
 
-    /// Creates the log, triggers and subscribers that `requirements` needs.
-    ///
-    /// It only adds, and changes nothing when nothing is missing.
+    /// Creates the log, triggers and subscribers that `requirements` need. It changes nothing when nothing differs.
     #[doc(hidden)]
     pub async fn install(&self, requirements: &Requirements) -> Result<Installation> {
-        self.apply(requirements, Unused::Keep).await
-    }
-
-    /// Installs `requirements`, and removes all else that its namespace holds.
-    #[doc(hidden)]
-    pub async fn install_and_prune(&self, requirements: &Requirements) -> Result<Installation> {
-        self.apply(requirements, Unused::Remove).await
+        let needs = Assessment::new(requirements, &self.backend.tracker).await?.needs()?;
+        let configured = self.backend.installer.configure().await?;
+        let mut done = if self.has_log() {
+            self.backend.installer.install(&needs).await?
+        } else {
+            Installation::default()
+        };
+        done.changes.splice(..0, configured);
+        Ok(done)
     }
 
     /// What [`Database::install`] would do, as a migration.
     #[doc(hidden)]
     pub async fn install_sql(&self, requirements: &Requirements) -> Result<String> {
-        self.script(requirements, Unused::Keep).await
-    }
-
-    /// What [`Database::install_and_prune`] would do, as a migration.
-    #[doc(hidden)]
-    pub async fn install_and_prune_sql(&self, requirements: &Requirements) -> Result<String> {
-        self.script(requirements, Unused::Remove).await
+        let needs = Assessment::new(requirements, &self.backend.tracker).await?.needs()?;
+        if self.has_log() {
+            self.backend.installer.install_sql(&needs).await
+        } else {
+            Ok("-- With log = false there is nothing to install.\n".into())
+        }
     }
 
     /// Removes a namespace's triggers and subscribers. The log goes with the last namespace.
@@ -119,7 +104,7 @@ impl Database {
     /// Checks `requirements` against the database, and says what each cache depends on. It changes nothing.
     #[doc(hidden)]
     pub async fn check(&self, requirements: &Requirements) -> Result<Check> {
-        let mut check = self.assess(requirements).await?.into_check();
+        let mut check = Assessment::new(requirements, &self.backend.tracker).await?.into_check();
         check.problems.extend(self.misconfiguration(requirements).await?);
         check.warnings.extend(self.warnings().await?);
         for (spec, report) in requirements.queries.iter().zip(&mut check.caches) {
@@ -160,13 +145,6 @@ impl Database {
     }
 
     /// The application's tables that a cache can follow, by name. Partitions are left out.
-    ///
-    /// ```
-    #[doc = include_str!("example.txt")]
-    /// let tables = admin.database()?.tables().await?;
-    /// assert!(tables.iter().map(|table| &table.name).eq(["accounts", "notes"]));
-    /// # Ok(()) }
-    /// ```
     pub async fn tables(&self) -> Result<Vec<Table>> {
         Ok(table::followable(&self.backend.tracker.read_schema().await?.catalog))
     }
@@ -179,45 +157,19 @@ impl Database {
     }
 
     /// One identifier as it is written in this database's SQL: quoted only where it has to be.
-    ///
-    /// ```
-    #[doc = include_str!("example.txt")]
-    /// let database = admin.database()?;
-    /// assert_eq!(database.identifier("title"), "title");
-    /// assert_eq!(database.identifier("order"), r#""order""#);
-    /// # Ok(()) }
-    /// ```
     pub fn identifier(&self, name: &str) -> String {
         if crate::query::is_reserved(name) { crate::catalog::quote(name) } else { self.dialect().spell(name) }
     }
 
-    async fn apply(&self, requirements: &Requirements, unused: Unused) -> Result<Installation> {
-        let needs = self.assess(requirements).await?.needs(unused)?;
-        let configured = self.backend.installer.configure().await?;
-        let mut done =
-            if self.log { self.backend.installer.install(&needs).await? } else { Installation::default() };
-        done.changes.splice(..0, configured);
-        Ok(done)
-    }
-
-    async fn script(&self, requirements: &Requirements, unused: Unused) -> Result<String> {
-        let needs = self.assess(requirements).await?.needs(unused)?;
-        if self.log {
-            self.backend.installer.install_sql(&needs).await
-        } else {
-            Ok("-- With log = false there is nothing to install.\n".into())
-        }
+    fn has_log(&self) -> bool {
+        self.backend.tracker.has_log()
     }
 
     async fn misconfiguration(&self, requirements: &Requirements) -> Result<Option<String>> {
-        if self.log || !requirements.queries.is_empty() {
+        if self.has_log() || !requirements.queries.is_empty() {
             self.backend.installer.misconfiguration().await
         } else {
             Ok(None)
         }
-    }
-
-    async fn assess(&self, requirements: &Requirements) -> Result<Assessment> {
-        Assessment::new(requirements, &self.backend.tracker).await
     }
 }

@@ -68,6 +68,9 @@ pub struct Requirements {
     pub subscriptions: Vec<Subscription>,
     /// The names of the caches whose responses a CDN may keep.
     pub downstream: Vec<String>,
+    /// Whether to remove what the namespace holds and these requirements do not name. Otherwise that is kept and
+    /// listed, since another service, or an older release of this one, may rely on it.
+    pub prune: bool,
 }
 
 impl Default for Requirements {
@@ -80,6 +83,7 @@ impl Default for Requirements {
             watches: BTreeMap::new(),
             subscriptions: Vec::new(),
             downstream: Vec::new(),
+            prune: false,
         }
     }
 }

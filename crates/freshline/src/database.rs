@@ -72,7 +72,8 @@ impl Admin {
     /// Those of `install`.
     pub async fn install_and_prune(&self) -> Result<Installation> {
         self.check_tolerances().await?;
-        self.database()?.install_and_prune(&self.setup()?).await.map_err(|error| self.config.locate(error))
+        let requirements = Requirements { prune: true, ..self.setup()? };
+        self.database()?.install(&requirements).await.map_err(|error| self.config.locate(error))
     }
 
     /// What [`install_and_prune`](Self::install_and_prune) would do, as a migration. It changes nothing.
@@ -82,10 +83,8 @@ impl Admin {
     /// Those of `install`.
     pub async fn install_and_prune_sql(&self) -> Result<String> {
         self.check_tolerances().await?;
-        self.database()?
-            .install_and_prune_sql(&self.setup()?)
-            .await
-            .map_err(|error| self.config.locate(error))
+        let requirements = Requirements { prune: true, ..self.setup()? };
+        self.database()?.install_sql(&requirements).await.map_err(|error| self.config.locate(error))
     }
 
     /// What [`install`](Self::install) would do, as a migration with its `GRANT`s. It changes nothing.
@@ -210,6 +209,7 @@ impl Admin {
         };
         let is_computed = |policy: &&Policy| policy.config().query.is_none();
         Ok(Requirements {
+            prune: false,
             namespace: config.namespace().to_owned(),
             lease: config.lease(),
             queries: policies.values().filter_map(Policy::query_spec).collect(),

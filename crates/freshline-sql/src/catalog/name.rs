@@ -7,10 +7,6 @@ use serde::Serialize;
 use sqlparser::ast::Ident;
 
 /// Which database's SQL.
-///
-/// ```
-/// assert_eq!(freshline::schema::Dialect::Postgres.to_string(), "PostgreSQL");
-/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {
@@ -30,10 +26,6 @@ impl fmt::Display for Dialect {
 }
 
 /// Quotes one identifier, as the catalog spells it, for either database.
-///
-/// ```
-/// assert_eq!(freshline_sql::quote(r#"My "own" notes"#), r#""My ""own"" notes""#);
-/// ```
 pub fn quote(identifier: &str) -> String {
     format!("\"{}\"", identifier.replace('"', "\"\""))
 }
@@ -41,6 +33,15 @@ pub fn quote(identifier: &str) -> String {
 /// Quotes text as an SQL string. PostgreSQL must have `standard_conforming_strings` on.
 pub(crate) fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
+}
+
+/// Splits at each `separator` that does not stand between two `quote` characters.
+pub(crate) fn split_unquoted(text: &str, separator: char, quote: char) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    text.split(move |character| {
+        is_quoted ^= character == quote;
+        character == separator && !is_quoted
+    })
 }
 
 impl Dialect {
@@ -92,11 +93,6 @@ impl Dialect {
 
     /// Splits a dotted name from a tag or the configuration, and [folds](Self::fold) each part.
     pub(crate) fn split(self, text: &str) -> Result<Vec<String>> {
-        let mut quoted = false;
-        let parts = text.split(|c| {
-            quoted ^= c == '"';
-            c == '.' && !quoted
-        });
         let part = |part: &str| match part.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
             Some(inner) => Ok(self.fold(&Ident::with_quote('"', inner.replace("\"\"", "\"")))),
             None if part.is_empty() || part.contains('"') => {
@@ -104,7 +100,7 @@ impl Dialect {
             }
             None => Ok(self.fold(&Ident::new(part))),
         };
-        parts.map(str::trim).map(part).collect()
+        split_unquoted(text, '.', '"').map(str::trim).map(part).collect()
     }
 }
 

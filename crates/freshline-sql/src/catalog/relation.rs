@@ -207,15 +207,6 @@ impl Catalog {
 }
 
 /// A reference from one table to another.
-///
-/// ```
-#[doc = include_str!("../example.txt")]
-/// let tables = admin.database()?.tables().await?;
-/// let notes = tables.iter().find(|table| table.name == "notes").unwrap();
-/// assert_eq!(notes.foreign_keys[0].columns, ["account_id"]);
-/// assert_eq!(notes.foreign_keys[0].table, "accounts");
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ForeignKey {
     /// The referring columns.

@@ -36,7 +36,6 @@ impl Schema {
     }
 
     /// This schema with the relations of `part`, and without those of `names` that `part` lacks.
-    #[cfg(feature = "postgres")]
     pub(crate) fn updated(&self, names: &BTreeSet<String>, part: Self) -> Self {
         let mut schema = self.clone();
         for name in names {

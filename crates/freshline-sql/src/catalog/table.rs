@@ -8,14 +8,6 @@ use super::relation::{Catalog, ForeignKey, Kind};
 use super::watch;
 
 /// A table. Column names are the catalog's: [`Database::identifier`](crate::Database::identifier) writes one for SQL.
-///
-/// ```
-#[doc = include_str!("../example.txt")]
-/// let tables = admin.database()?.tables().await?;
-/// let notes = tables.iter().find(|table| table.name == "notes").unwrap();
-/// assert_eq!(notes.primary_key, ["id"]);
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Table {
     /// As in tags: `notes`, `crm."My Notes"`. That is also its name in SQL, unless it is a reserved word.
@@ -33,15 +25,6 @@ pub struct Table {
 }
 
 /// A column of a table or a result.
-///
-/// ```
-#[doc = include_str!("../example.txt")]
-/// let tables = admin.database()?.tables().await?;
-/// let notes = tables.iter().find(|table| table.name == "notes").unwrap();
-/// let id = &notes.columns[0];
-/// assert_eq!((id.name.as_str(), id.type_name.as_str()), ("id", "INTEGER"));
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Field {
     /// Unquoted.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use freshline_core::{Error, Result, Template};
 use serde::Serialize;
 
-use super::needs::{Needs, Unused};
+use super::needs::Needs;
 use crate::catalog::{Schema, Subscriber, Watches, watch};
 use crate::query::{Plan, Planning, Read, Tracker};
 use crate::settings::{Computed, Requirements};
@@ -89,14 +89,9 @@ struct CacheNeeds {
 impl Assessment {
     pub(crate) async fn new(requirements: &Requirements, tracker: &Tracker) -> Result<Self> {
         let Planning { schema, queries } = tracker.plan_all(&requirements.queries).await?;
-        let (namespace, lease) = (requirements.namespace.clone(), requirements.lease);
-        let needs = Needs {
-            namespace,
-            lease,
-            watches: Watches::new(),
-            subscribers: Vec::new(),
-            unused: Unused::Keep,
-        };
+        let Requirements { lease, prune, .. } = *requirements;
+        let namespace = requirements.namespace.clone();
+        let needs = Needs { namespace, lease, prune, watches: Watches::new(), subscribers: Vec::new() };
         let mut assessment =
             Self { check: Check::default(), needs, mistakes: Vec::new(), has_log: tracker.has_log() };
         for (spec, query) in requirements.queries.iter().zip(queries) {
@@ -114,12 +109,8 @@ impl Assessment {
     }
 
     /// What to install. It is an error if the configuration has a mistake.
-    pub(crate) fn needs(self, unused: Unused) -> Result<Needs> {
-        if self.mistakes.is_empty() {
-            Ok(Needs { unused, ..self.needs })
-        } else {
-            Err(Error::Config(self.mistakes.join("\n")))
-        }
+    pub(crate) fn needs(self) -> Result<Needs> {
+        if self.mistakes.is_empty() { Ok(self.needs) } else { Err(Error::Config(self.mistakes.join("\n"))) }
     }
 
     fn add_cache(&mut self, cache: &str, planned: Result<CacheNeeds>, schema: &Schema) {

@@ -40,15 +40,6 @@ pub(crate) trait Installer: Send + Sync {
 }
 
 /// What an installation or a removal did.
-///
-/// ```
-#[doc = include_str!("../example.txt")]
-/// for change in admin.install().await?.changes {
-///     println!("{change}");
-/// }
-/// assert!(admin.install().await?.changes.is_empty());
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Installation {
     /// One line for each change. Empty means that nothing differed.

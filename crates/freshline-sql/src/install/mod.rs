@@ -6,4 +6,4 @@ mod needs;
 
 pub(crate) use self::check::{Assessment, Check};
 pub(crate) use self::installer::{Installation, Installer};
-pub(crate) use self::needs::{Existing, Needs, Reconciled, Unused};
+pub(crate) use self::needs::{Existing, Needs, Reconciled};

@@ -14,16 +14,8 @@ pub(crate) struct Needs {
     pub(crate) lease: Duration,
     pub(crate) watches: Watches,
     pub(crate) subscribers: Vec<Subscriber>,
-    pub(crate) unused: Unused,
-}
-
-/// What an installation does with the things that its namespace holds and its configuration does not name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Unused {
-    /// Keeps and lists them. Another service, or an older release of this one, may rely on them.
-    Keep,
-    /// Removes them.
-    Remove,
+    /// See [`Requirements::prune`](crate::Requirements::prune).
+    pub(crate) prune: bool,
 }
 
 /// What earlier installations stored.
@@ -48,7 +40,7 @@ impl Needs {
     /// namespace by accident, and then neither may take away what the other relies on.
     pub(crate) fn reconcile(&self, existing: &Existing<'_>, catalog: &Catalog) -> Result<Reconciled> {
         let (mut needs, mut unused) = (self.clone(), Vec::new());
-        if self.unused == Unused::Remove {
+        if self.prune {
             return Ok(Reconciled { needs, unused });
         }
         for (table, stored) in existing.namespaces.get(&self.namespace).into_iter().flatten() {

@@ -27,7 +27,6 @@ pub(crate) trait Inspector: Send + Sync {
     async fn describe(&self, statements: &[String], schema: &Arc<Schema>) -> Result<Descriptions>;
 
     /// A schema that is fresh for the relations with these tag names, and may be as `old` for the others.
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     async fn inspect_again(&self, _old: &Schema, _names: &BTreeSet<String>) -> Result<Schema> {
         Ok(self.inspect(&[]).await?.schema)
     }

@@ -22,10 +22,8 @@ pub(crate) struct State {
     /// callers can compare pointers.
     pub(crate) relations: Arc<Relations>,
     /// The functions and operators in those queries whose entries the log proves.
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub(crate) code: Code,
     /// Some query has no plan for this schema.
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub(crate) has_refusals: bool,
     pub(crate) alarms: Vec<String>,
 }

@@ -148,7 +148,6 @@ impl Tracker {
     }
 
     /// Reads only these relations and their descendants afresh.
-    #[cfg(feature = "postgres")]
     pub(crate) async fn refresh_relations(&self, names: &BTreeSet<String>) -> Result<Arc<State>> {
         let mut queries = self.queries.lock().await;
         let (old, live) = (self.require_state()?, live_queries(&mut queries));
@@ -164,7 +163,6 @@ impl Tracker {
 
     /// Plans the queries that a refresh had no time for, or whose tables were locked. True means that some are
     /// left.
-    #[cfg(feature = "postgres")]
     pub(crate) async fn catch_up(&self) -> Result<bool> {
         let mut queries = self.queries.lock().await;
         let live = live_queries(&mut queries);

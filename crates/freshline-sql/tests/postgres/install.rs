@@ -55,7 +55,10 @@ async fn a_second_service_in_one_namespace_takes_nothing_away_until_it_prunes() 
     let again = database.install(&first).await.unwrap();
     assert_eq!((again.changes, again.unused), (vec![], strings(&["the trigger of bills"])));
 
-    assert_eq!(database.install_and_prune(&second).await.unwrap().unused, [""; 0]);
+    assert_eq!(
+        database.install(&Requirements { prune: true, ..second.clone() }).await.unwrap().unused,
+        [""; 0]
+    );
     assert_eq!(count(&server, "freshline.subscribers").await, 0);
     assert_eq!(count(&server, "pg_trigger WHERE tgrelid = 'notes'::regclass").await, 0);
     assert_eq!(database.check(&second).await.unwrap().warnings, [""; 0]);
@@ -82,7 +85,7 @@ async fn a_subscriber_may_be_given_more_events_but_fewer_only_by_pruning() {
     }
     server.execute("ALTER TABLE notes RENAME views TO reads").await;
     database.install(&with(&["notes"], &[], &["title", "reads"])).await.unwrap();
-    database.install_and_prune(&with(&["@prices"], &[], &[])).await.unwrap();
+    database.install(&Requirements { prune: true, ..with(&["@prices"], &[], &[]) }).await.unwrap();
 }
 
 #[tokio::test]

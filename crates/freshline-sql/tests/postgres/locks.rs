@@ -33,7 +33,7 @@ async fn no_way_of_installing_or_removing_aborts_a_writer() {
         [["orders", "accounts"], ["accounts", "orders"], ["orders", "accounts"], ["all_orders", "accounts"]];
     let changing = async {
         database.install(&both()).await.unwrap();
-        database.install_and_prune(&Requirements::default()).await.unwrap();
+        database.install(&Requirements { prune: true, ..Requirements::default() }).await.unwrap();
         server.execute(&database.install_sql(&both()).await.unwrap()).await;
         assert!(database.check(&both()).await.unwrap().is_ok());
         database.uninstall("default").await.unwrap();

@@ -149,7 +149,7 @@ async fn installing_keeps_and_lists_what_another_service_of_the_namespace_needs_
         assert_eq!(unused, ["the trigger of notes", "the subscriber \"search\""]);
         assert!(database.check(&notes_setup()).await.unwrap().is_ok());
     }
-    database.install_and_prune(&second).await.unwrap();
+    database.install(&Requirements { prune: true, ..second.clone() }).await.unwrap();
     assert_eq!(app.number("SELECT count(*) FROM sqlite_schema WHERE name LIKE 'freshline_notes%'"), 0);
     assert_eq!(app.number("SELECT count(*) FROM _cf_freshline_subscribers"), 0);
     assert!(database.check(&second).await.unwrap().is_ok());

@@ -34,7 +34,7 @@ impl Part {
         let names = roots.iter().map(|name| QualifiedName::of(name)).collect::<Result<Vec<_>>>()?;
         let (schemas, tables): (Vec<_>, Vec<_>) = names.into_iter().map(|it| (it.schema, it.table)).unzip();
         let members: Vec<(u32, String, String)> =
-            connection.json_with(include_str!("family.sql"), &[&schemas, &tables]).await?;
+            connection.json(include_str!("family.sql"), &[&schemas, &tables]).await?;
         let tag_names = members.iter().map(|(_, schema, name)| Dialect::Postgres.tag_name(schema, name));
         Ok(Self {
             ids: members.iter().map(|(id, ..)| *id).collect(),
@@ -121,7 +121,7 @@ pub(crate) async fn read_inventory(connection: &Connection) -> Result<Inventory>
 
 async fn read_system(connection: &Connection, part: Option<&Part>) -> Result<SystemCatalog> {
     connection.run("SET LOCAL jit = off").await?;
-    connection.json_with(include_str!("catalog.sql"), &[&part.map(|part| &part.ids[..])]).await
+    connection.json(include_str!("catalog.sql"), &[&part.map(|part| &part.ids[..])]).await
 }
 
 async fn read_stored(
@@ -134,7 +134,7 @@ async fn read_stored(
     }
     let (ids, tag_names) = part.map(|part| (&part.ids[..], &part.tag_names[..])).unzip();
     let functions: Vec<_> = tag_names.into_iter().flatten().map(|table| trigger::name(table)).collect();
-    connection.json_with(include_str!("installed.sql"), &[&ids, &tag_names, &functions]).await.map(Some)
+    connection.json(include_str!("installed.sql"), &[&ids, &tag_names, &functions]).await.map(Some)
 }
 
 /// Adds what only nodes need, and `install` does not. The revisions of code are only read with the whole catalog.
@@ -145,7 +145,7 @@ async fn add_contexts(connection: &Connection, inventory: &mut Inventory, part: 
     let ids: Vec<u32> = inventory.ids.values().copied().collect();
 
     let Contexts { contexts, revisions } =
-        connection.json_with(include_str!("contexts.sql"), &[&ids, &part.is_none()]).await?;
+        connection.json(include_str!("contexts.sql"), &[&ids, &part.is_none()]).await?;
     let context = |(name, id): (&String, &u32)| Some((name.clone(), contexts.get(id)?.cast_unsigned()));
     let catalog = &mut inventory.schema.catalog;
     catalog.contexts = inventory.ids.iter().filter_map(context).collect();

@@ -13,8 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::address::Address;
 use super::errors;
 use super::socket::Connection;
-use super::text::string;
-use crate::catalog::quote;
+use super::text::{split_escaped, string};
+use crate::catalog::{quote, split_unquoted};
 
 const OLDEST_SERVER: u32 = 15;
 const LONGEST_LOCK_WAIT_MILLIS: u64 = 500;
@@ -60,40 +60,32 @@ impl Session {
     /// Reads the defaults of the role that `connection` has logged in as.
     pub(crate) async fn discover(connection: &Connection, address: &Address) -> Result<Self> {
         let text = connection.last_value(include_str!("defaults.sql")).await.map_err(errors::own)?;
-        let Defaults {
-            version,
-            is_windows,
-            login,
-            database,
-            deadlock_timeout,
-            mut settings,
-            trigram_settings,
-            usable_schemas,
-        } = serde_json::from_str(&text).map_err(Error::load)?;
+        let defaults: Defaults = serde_json::from_str(&text).map_err(Error::load)?;
+        let Defaults { version, database, mut settings, .. } = defaults;
         if version < OLDEST_SERVER {
             return Err(Error::Config(format!(
                 "this is PostgreSQL {version}: Freshline needs {OLDEST_SERVER} or later"
             )));
         }
-        settings.extend(trigram_settings);
+        settings.extend(defaults.trigram_settings);
         // A pooler applies the URL's options with SET, so they are not among the session's defaults.
         for (name, value) in options(address.config.get_options().unwrap_or_default()) {
             if settings.contains_key(&name) || name.contains('.') {
                 settings.insert(name, value);
             }
         }
-        let role = settings.get("role").filter(|role| *role != "none").unwrap_or(&login).clone();
+        let role = settings.get("role").filter(|role| *role != "none").unwrap_or(&defaults.login).clone();
         settings
             .entry("search_path".into())
-            .and_modify(|path| *path = search_path(path, &role, &usable_schemas));
+            .and_modify(|path| *path = search_path(path, &role, &defaults.usable_schemas));
         let identity = format!("{database} {} {:016x}", quote(&role), xxh3_64(values(&settings).as_bytes()));
 
         settings.extend(FIXED.map(|(name, value)| (name.into(), value.into())));
         // PostgreSQL aborts whoever finds itself in a cycle after waiting for `deadlock_timeout`. If our
         // statements always give up sooner than that, it is never the application's.
-        let lock_timeout = (deadlock_timeout / 2).clamp(1, LONGEST_LOCK_WAIT_MILLIS);
+        let lock_timeout = (defaults.deadlock_timeout / 2).clamp(1, LONGEST_LOCK_WAIT_MILLIS);
         settings.insert("lock_timeout".into(), format!("{lock_timeout}ms"));
-        if !is_windows {
+        if !defaults.is_windows {
             // A statement then stops when its client has gone.
             settings.insert("client_connection_check_interval".into(), "200ms".into());
         }
@@ -137,36 +129,22 @@ fn values(settings: &BTreeMap<String, String>) -> String {
 
 /// The settings in a start-up packet's `options`, such as `-c search_path=a,\ b --role=web`.
 fn options(text: &str) -> Vec<(String, String)> {
-    let (mut words, mut word, mut characters) = (Vec::new(), String::new(), text.chars());
-    while let Some(character) = characters.next() {
-        match character {
-            '\\' => word.extend(characters.next()),
-            _ if character.is_ascii_whitespace() => words.push(std::mem::take(&mut word)),
-            _ => word.push(character),
-        }
-    }
-    words.push(word);
     let setting = |word: &String| {
         let assignment = word.strip_prefix("--").or_else(|| word.strip_prefix("-c")).unwrap_or(word);
         let (name, value) = assignment.split_once('=')?;
         Some((name.to_ascii_lowercase().replace('-', "_"), value.to_owned()))
     };
-    words.iter().filter_map(setting).collect()
+    split_escaped(text, |character| character.is_ascii_whitespace()).iter().filter_map(setting).collect()
 }
 
 /// The path with `$user` spelled out, without Freshline's own schema, and with temporary tables last. They
 /// come first otherwise, and a pooled session may hold another client's.
 fn search_path(path: &str, role: &str, usable: &[String]) -> String {
-    let mut in_quotes = false;
-    let ends_name = |character| {
-        in_quotes ^= character == '"';
-        character == ',' && !in_quotes
-    };
     let unquoted = |name: &str| match name.strip_prefix('"').and_then(|name| name.strip_suffix('"')) {
         Some(name) => name.replace("\"\"", "\""),
         None => name.to_ascii_lowercase(),
     };
-    let schemas = path.split(ends_name).map(|name| unquoted(name.trim()));
+    let schemas = split_unquoted(path, ',', '"').map(|name| unquoted(name.trim()));
     let schemas = schemas.map(|name| if name == "$user" { role.to_owned() } else { name });
     let mut kept: Vec<_> =
         schemas.filter(|name| !matches!(name.as_str(), "" | "freshline" | "pg_temp")).collect();

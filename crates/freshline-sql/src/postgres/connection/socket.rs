@@ -157,17 +157,8 @@ impl Connection {
         Ok(self.client.simple_query(sql).await?.iter().rev().find_map(value).unwrap_or_default())
     }
 
-    /// Runs a statement that is not worth preparing, and reads the JSON value that it gives.
-    pub(crate) async fn json<T: DeserializeOwned>(&self, sql: &str) -> Result<T> {
-        self.json_with(sql, &[]).await
-    }
-
-    /// The same with parameters, for which the statement is then planned.
-    pub(crate) async fn json_with<T: DeserializeOwned>(
-        &self,
-        sql: &str,
-        arguments: &[Argument<'_>],
-    ) -> Result<T> {
+    /// Runs a statement that is planned for its arguments and not prepared, and reads the JSON value that it gives.
+    pub(crate) async fn json<T: DeserializeOwned>(&self, sql: &str, arguments: &[Argument<'_>]) -> Result<T> {
         read_json(&self.client.query_typed(sql, &with_types(arguments)).await.map_err(errors::own)?)
     }
 

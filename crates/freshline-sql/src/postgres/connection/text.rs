@@ -1,4 +1,4 @@
-//! Writes values into the text of statements, and reads the durations that statements give.
+//! Converts between Rust's values and the texts that PostgreSQL reads and writes.
 
 use std::time::Duration;
 
@@ -32,4 +32,18 @@ pub(crate) fn fill(template: &str, value: impl Fn(&str) -> String) -> String {
 /// A duration that the database gave in seconds, to its own precision.
 pub(crate) fn seconds(seconds: f64) -> Duration {
     Duration::from_micros((seconds * 1e6).round() as u64)
+}
+
+/// Splits at each separator that has no backslash before it, as libpq does in `options` and in `.pgpass`.
+pub(crate) fn split_escaped(text: &str, is_separator: fn(char) -> bool) -> Vec<String> {
+    let (mut fields, mut field, mut characters) = (Vec::new(), String::new(), text.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => field.push(characters.next().unwrap_or('\\')),
+            _ if is_separator(character) => fields.push(std::mem::take(&mut field)),
+            _ => field.push(character),
+        }
+    }
+    fields.push(field);
+    fields
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::migration::{Step, Target};
 use crate::catalog::{Subscriber, Watch, Watches, merge};
-use crate::install::{Existing, Needs, Reconciled, Unused};
+use crate::install::{Existing, Needs, Reconciled};
 use crate::postgres::catalog::Inventory;
 use crate::postgres::connection::string;
 use crate::postgres::storage::{Edit, Manifest, SchemaStatus, Trigger, Watched, layout, trigger};
@@ -55,7 +55,7 @@ impl CurrentState {
             || is_script
         {
             let path = ["namespaces", namespace];
-            let clearing = (needs.unused == Unused::Remove).then(|| Edit::remove(&path));
+            let clearing = needs.prune.then(|| Edit::remove(&path));
             let edits = clearing.into_iter().chain([Edit::add(&path, &needs.watches)]).collect();
             let change = format!("stored the watches of the namespace {namespace}");
             steps.push(Step { change, edits, ..Step::default() });

@@ -1,3 +1,4 @@
+-- The position, the lease and every registered node, in one snapshot.
 SELECT json_build_object(
   'epoch', token,
   'snapshot', pg_current_snapshot(),

@@ -1,3 +1,4 @@
+-- How far behind each subscriber of the namespace $1 is.
 SELECT coalesce(json_agg(json_build_object(
   'name', name,
   'tables', definition->'subscription'->'tables',

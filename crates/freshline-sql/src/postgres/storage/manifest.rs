@@ -70,16 +70,16 @@ pub(crate) struct SchemaStatus {
 
 impl SchemaStatus {
     pub(crate) async fn read(connection: &Connection) -> Result<Self> {
-        connection.json(include_str!("status.sql")).await
+        connection.json(include_str!("status.sql"), &[]).await
     }
 
     pub(crate) async fn manifest(&self, connection: &Connection) -> Result<Manifest> {
         if self.manifest_hash.is_some() {
             // A later format may be unreadable, so its number is checked first.
             installed_layout(connection).await?;
-            connection.json("SELECT freshline.manifest()::text").await
+            connection.json("SELECT freshline.manifest()::text", &[]).await
         } else if self.has_tables {
-            connection.json(concat!("SELECT (\n", include_str!("format_1.sql"), ")::text")).await
+            connection.json(concat!("SELECT (\n", include_str!("format_1.sql"), ")::text"), &[]).await
         } else {
             Ok(Manifest::default())
         }
@@ -94,7 +94,7 @@ pub(crate) async fn is_current(connection: &Connection) -> Result<bool> {
 }
 
 async fn installed_layout(connection: &Connection) -> Result<Layout> {
-    let layout: Layout = connection.json("SELECT freshline.manifest()->>'schema'").await?;
+    let layout: Layout = connection.json("SELECT freshline.manifest()->>'schema'", &[]).await?;
     if layout.format > FORMAT {
         return Err(Error::Config(format!(
             "the schema `freshline` has format {}, and this release knows only {FORMAT}: upgrade Freshline",

@@ -3,7 +3,7 @@
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use freshline_core::{Error, Result};
@@ -115,16 +115,11 @@ impl File {
         self: &Arc<Self>,
         work: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
-        struct Abandon(Arc<AtomicBool>);
-        impl Drop for Abandon {
-            fn drop(&mut self) {
-                self.0.store(true, Ordering::Relaxed);
-            }
-        }
-        let abandon = Abandon(Arc::default());
-        let abandoned = abandon.0.clone();
+        // The future holds the only strong reference.
+        let wanted = Arc::new(());
+        let is_wanted = Arc::downgrade(&wanted);
         let reading = self.run(move |db| {
-            db.progress_handler(10_000, Some(move || abandoned.load(Ordering::Relaxed)))?;
+            db.progress_handler(10_000, Some(move || is_wanted.strong_count() == 0))?;
             let outcome = in_snapshot(db, work);
             db.progress_handler(0, None::<fn() -> bool>)?;
             outcome

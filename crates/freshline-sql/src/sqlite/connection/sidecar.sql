@@ -1,3 +1,4 @@
+-- The tables of the sidecar file.
 CREATE TABLE IF NOT EXISTS progress (
   token INTEGER PRIMARY KEY,
   cursor TEXT,

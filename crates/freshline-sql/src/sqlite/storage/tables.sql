@@ -1,3 +1,4 @@
+-- The tables that Freshline keeps in this file.
 CREATE TABLE IF NOT EXISTS _cf_freshline_meta (
   one INTEGER PRIMARY KEY CHECK (one = 1),
   format INTEGER NOT NULL,

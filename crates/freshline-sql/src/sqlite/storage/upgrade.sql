@@ -1,3 +1,4 @@
+-- Copies the rows of format 1 into the present tables.
 INSERT OR IGNORE INTO _cf_freshline_meta SELECT one, 2, epoch, lease_ms FROM freshline_meta;
 INSERT OR IGNORE INTO _cf_freshline_log
 SELECT * FROM freshline_log

@@ -1,12 +1,10 @@
 //! SQLite's values: as keys, as JSON, and as the triggers log them.
 
-use std::fmt::Write;
-
 use freshline_core::{Error, Result, limits};
 use rusqlite::types::{Value, ValueRef};
 use serde_json::Value as Json;
 
-use crate::catalog::{Collation, Spelling, is_fraction};
+use crate::catalog::{Collation, Spelling, is_fraction, split_unquoted};
 use crate::query::{is_among, too_large, write_string};
 
 /// A trigger logs this much of a text or a blob.
@@ -62,7 +60,7 @@ pub(crate) fn bind(spelling: Spelling, key: Option<&str>) -> Value {
     let typed = match spelling {
         Spelling::Text(_) | Spelling::Other => None,
         Spelling::Boolean => Some(Value::Integer((key == "true").into())),
-        Spelling::Bytes => Some(Value::Blob(unhex(key.trim_start_matches("\\x").as_bytes()))),
+        Spelling::Bytes => Some(Value::Blob(hex::decode(key.trim_start_matches("\\x")).unwrap_or_default())),
         Spelling::Number => integer.or_else(|| real().map(Value::Real)),
         // Only a number's usual spelling is a number, so that `1e5` and `007` can be texts.
         _ => integer.or_else(|| {
@@ -88,7 +86,7 @@ pub(crate) fn tag(spelling: Spelling, stored: &Value) -> Option<String> {
             return None;
         }
         (Value::Text(text), _) => text.clone(),
-        (Value::Blob(bytes), _) => hex(bytes),
+        (Value::Blob(bytes), _) => format!("\\x{}", hex::encode(bytes)),
     };
     Some(spelling.tag(&key).unwrap_or_default().into_owned())
 }
@@ -111,7 +109,7 @@ pub(crate) fn json(value: ValueRef<'_>, integers: Integers) -> Json {
         ValueRef::Real(real) if real.is_finite() => real.into(),
         ValueRef::Real(real) => if real > 0.0 { "Infinity" } else { "-Infinity" }.into(),
         ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
-        ValueRef::Blob(bytes) => hex(bytes).into(),
+        ValueRef::Blob(bytes) => format!("\\x{}", hex::encode(bytes)).into(),
     }
 }
 
@@ -133,43 +131,23 @@ pub(crate) fn write_json(value: ValueRef<'_>, integers: Integers, out: &mut Vec<
 }
 
 /// Reads a trigger's list of column names and values, which are SQL literals.
-pub(crate) fn image(mut text: &str) -> Option<Vec<(String, Value)>> {
-    let mut pairs = Vec::new();
-    while !text.is_empty() {
-        let Value::Text(name) = literal(&mut text)? else { return None };
-        pairs.push((name, literal(&mut text)?));
+pub(crate) fn image(text: &str) -> Option<Vec<(String, Value)>> {
+    let (mut words, mut pairs) = (split_unquoted(text, ',', '\'').filter(|_| !text.is_empty()), Vec::new());
+    while let Some(word) = words.next() {
+        let Value::Text(name) = literal(word)? else { return None };
+        pairs.push((name, literal(words.next()?)?));
     }
     Some(pairs)
 }
 
-/// Takes one literal and its comma from the front.
-fn literal(text: &mut &str) -> Option<Value> {
-    let mut quoted = false;
-    let end = text.find(|c| {
-        quoted ^= c == '\'';
-        c == ',' && !quoted
-    });
-    let word = &text[..end.unwrap_or(text.len())];
-    *text = end.map_or("", |end| &text[end + 1..]);
+fn literal(word: &str) -> Option<Value> {
     Some(match word.strip_suffix('\'').map(|rest| rest.split_once('\'')) {
         Some(Some(("", inner))) => Value::Text(inner.replace("''", "'")),
-        Some(Some(("X", digits))) => Value::Blob(unhex(digits.as_bytes())),
+        Some(Some(("X", digits))) => Value::Blob(hex::decode(digits).ok()?),
         None if word == "NULL" => Value::Null,
         None => word.parse().map(Value::Integer).or_else(|_| word.parse().map(Value::Real)).ok()?,
         Some(_) => return None,
     })
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold("\\x".to_owned(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
-}
-
-fn unhex(digits: &[u8]) -> Vec<u8> {
-    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-    digits.chunks(2).filter_map(byte).collect()
 }
 
 #[cfg(test)]

@@ -182,7 +182,8 @@ impl Describer<'_> {
         self.start_afresh().await?;
         let statement = self.prepare(sql).await.map_err(|error| objection(&error))?;
         self.connection.run("SET LOCAL search_path = ''").await?;
-        let (relations, locks_rows_too): (_, bool) = self.connection.json(include_str!("locked.sql")).await?;
+        let (relations, locks_rows_too): (_, bool) =
+            self.connection.json(include_str!("locked.sql"), &[]).await?;
         if locks_rows_too {
             return Err(resolve::locks_rows());
         }

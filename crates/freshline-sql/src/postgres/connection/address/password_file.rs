@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::postgres::connection::text::split_escaped;
+
 /// Who logs in where.
 pub(super) struct Login<'a> {
     /// Each name under which the file may list the server.
@@ -20,24 +22,11 @@ pub(super) fn find(path: &Path, login: &Login<'_>) -> Option<String> {
     }
     let (text, port) = (std::fs::read_to_string(path).ok()?, login.port.to_string());
     let wanted = [login.hosts, &[&port], &[login.database], &[login.user]];
-    let mut lines = text.lines().filter(|line| !line.starts_with('#')).map(fields);
+    let mut lines =
+        text.lines().filter(|line| !line.starts_with('#')).map(|line| split_escaped(line, |it| it == ':'));
     let is_match = |line: &Vec<String>| {
         line.len() > wanted.len()
             && line.iter().zip(wanted).all(|(field, any)| field == "*" || any.contains(&&**field))
     };
     lines.find(is_match).map(|mut line| line.swap_remove(wanted.len()))
-}
-
-/// Splits at each colon that has no backslash before it.
-fn fields(line: &str) -> Vec<String> {
-    let (mut fields, mut field, mut characters) = (Vec::new(), String::new(), line.chars());
-    while let Some(character) = characters.next() {
-        match character {
-            '\\' => field.push(characters.next().unwrap_or('\\')),
-            ':' => fields.push(std::mem::take(&mut field)),
-            _ => field.push(character),
-        }
-    }
-    fields.push(field);
-    fields
 }

@@ -1,3 +1,5 @@
+//! Connection strings, as libpq and other drivers write them.
+
 use std::os::unix::fs::PermissionsExt;
 
 use freshline_testkit::{Certificates, Daemon, Postgres, free_port};
