@@ -2,49 +2,42 @@
 //!
 //! Applications depend on the `freshline` crate, which connects this one to its back ends.
 
-pub mod backend;
-mod batcher;
-mod breaker;
-mod cache;
-mod ceiling;
-mod clock;
-mod config;
-mod deadline;
-mod entry;
-mod error;
-mod event;
-mod follow;
-mod inputs;
-mod json;
-mod key;
-pub mod limits;
+// From the top down. Each module uses only those below it.
+mod api;
+
 mod node;
-mod outcome;
+
+mod cache;
+
+mod follow;
+mod options;
+mod value;
+
+mod freshness;
 pub mod report;
-mod sync;
-mod tag;
-mod template;
+
+pub mod backend;
+
+mod config;
+mod runtime;
+
+mod model;
+
 #[cfg(test)]
 mod tests;
-mod text;
-mod token;
-mod version;
-mod words;
 
-pub use cache::{Answer, Cache, CacheBuilder, Load, Reading, Request, Value};
-pub use clock::Clock;
-pub use config::{CacheConfig, Downstream, Freshness, OnError, Preset, RowFormat, Rows, Size, Span};
-pub use config::{Policy, Staleness};
-pub use error::{BoxError, Error, Result};
-pub use event::Event;
-pub use json::{Json, Members, json_tokens};
-pub use key::{Key, Part, Parts};
-pub use node::{Fleet, Node, NodeOptions};
-pub use outcome::{EventOutcome, Outcome, Read, Reason, Tier};
-pub use tag::{Tag, TagId};
-pub use template::Template;
-pub use token::Token;
-pub use version::Version;
-
+pub use api::{Cache, CacheBuilder, Load, Node, Reading, Request};
+pub use cache::Answer;
 #[doc(hidden)]
-pub use words::from_text;
+pub use config::from_text;
+pub use config::{
+    CacheConfig, Downstream, Freshness, OnError, Policy, Preset, RowFormat, Rows, Size, Span, Staleness,
+};
+pub use model::{
+    BoxError, Error, Event, EventOutcome, Json, Key, Members, Outcome, Part, Parts, Read, Reason, Result,
+    Tag, TagId, Template, Tier, Token, Version, json_tokens, limits,
+};
+pub use node::Fleet;
+pub use options::NodeOptions;
+pub use runtime::Clock;
+pub use value::Value;

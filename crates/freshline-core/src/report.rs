@@ -5,17 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::{optional_time, seconds, time};
+use crate::model::{OptionalTime, Seconds, Time};
 use crate::{Freshness, Span, Tag, Tier, Version};
 
 /// One node, now.
-///
-/// ```
-/// # freshline_testkit::example(async |node, _| {
-/// let report = node.report();
-/// let is_healthy = report.log_error.is_none() && report.alarms.is_empty();
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct NodeReport {
@@ -28,15 +21,15 @@ pub struct NodeReport {
     /// Its process id.
     pub process: u32,
     /// How long it has run.
-    #[serde(with = "seconds")]
+    #[serde(with = "Seconds")]
     pub uptime: Duration,
     /// The age of its watermark: how far behind the log it may be.
-    #[serde(with = "seconds")]
+    #[serde(with = "Seconds")]
     pub lag: Duration,
     /// Whether it may serve bounded reads from memory.
     pub holds_lease: bool,
     /// The lease that is stored with the log.
-    #[serde(with = "seconds")]
+    #[serde(with = "Seconds")]
     pub lease: Duration,
     /// Why its last poll failed, if it did.
     pub log_error: Option<String>,
@@ -56,13 +49,6 @@ pub struct NodeReport {
 }
 
 /// One cache on one node.
-///
-/// ```
-/// # freshline_testkit::example(async |node, names| {
-/// names.get(&7).await?;
-/// assert_eq!(node.report().caches[0].reads["miss-built"], 1);
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CacheReport {
@@ -106,13 +92,6 @@ pub struct CacheReport {
 }
 
 /// One change on its way to one node. Only `written` is by the log's clock.
-///
-/// ```
-/// # freshline_testkit::example(async |node, names| {
-/// names.invalidate(&7).await?;
-/// assert_eq!(node.changes(None, 1)?[0].tag, names.tag(&7)?);
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ChangeReport {
@@ -121,29 +100,20 @@ pub struct ChangeReport {
     /// The version that it raised the row to.
     pub version: Option<i64>,
     /// When the writer wrote it.
-    #[serde(with = "optional_time")]
+    #[serde(with = "OptionalTime")]
     pub written: Option<SystemTime>,
     /// When the log handed it to the node.
-    #[serde(with = "time")]
+    #[serde(with = "Time")]
     pub published: SystemTime,
     /// When the node had applied it.
-    #[serde(with = "time")]
+    #[serde(with = "Time")]
     pub applied: SystemTime,
     /// When a read first replaced an entry because of it.
-    #[serde(with = "optional_time")]
+    #[serde(with = "OptionalTime")]
     pub read: Option<SystemTime>,
 }
 
 /// Why one key's entry is or is not current on one node.
-///
-/// ```
-/// # use freshline_core::Key;
-/// # freshline_testkit::example(async |node, names| {
-/// names.get(&7).await?;
-/// names.invalidate(&7).await?;
-/// assert_eq!(node.explain("name", 7.to_parts()).await?.state, "changed");
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Explanation {
@@ -156,10 +126,10 @@ pub struct Explanation {
     /// The stored version.
     pub version: Option<Version>,
     /// When its load, or its last probe, began. Unknown for an entry from another node.
-    #[serde(with = "optional_time")]
+    #[serde(with = "OptionalTime")]
     pub loaded: Option<SystemTime>,
     /// When it runs out.
-    #[serde(with = "optional_time")]
+    #[serde(with = "OptionalTime")]
     pub expires: Option<SystemTime>,
     /// What the cache declares that it depends on.
     pub dependencies: Vec<String>,
@@ -170,13 +140,6 @@ pub struct Explanation {
 }
 
 /// What an audit of one cache on one node found.
-///
-/// ```
-/// # freshline_testkit::example(async |node, names| {
-/// names.get(&7).await?;
-/// assert_eq!(node.audit(100).await[0].compared, 1);
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Audit {
@@ -191,14 +154,6 @@ pub struct Audit {
 }
 
 /// An entry that passed the rule and still differed from its source.
-///
-/// ```
-/// # freshline_testkit::example(async |node, _| {
-/// for drift in node.audit(100).await.into_iter().flat_map(|audit| audit.drift) {
-///     eprintln!("{} in {}: {}", drift.key, drift.tier, drift.cause);
-/// }
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Drift {
@@ -207,20 +162,13 @@ pub struct Drift {
     /// Where it was.
     pub tier: Tier,
     /// When it was found.
-    #[serde(with = "time")]
+    #[serde(with = "Time")]
     pub at: SystemTime,
     /// The likely cause, and the fix.
     pub cause: String,
 }
 
 /// One node's answer to a question that was put to all.
-///
-/// ```
-/// # freshline_testkit::example(async |node, _| {
-/// let replies = node.fleet().status().await?;
-/// assert!(replies.iter().all(|reply| reply.answer.is_ok()));
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reply<T> {

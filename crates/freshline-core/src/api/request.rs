@@ -1,92 +1,79 @@
+//! A read with options, and the future that it becomes.
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 
-use super::scope::Scope;
-use super::setup::Demand;
-use super::{Inner, Value};
-use crate::{Key, Part, Read, Result, Token};
+use crate::cache::{CacheState, ReadOptions, Scope, read};
+use crate::{Key, Part, Read, Result, Token, Value};
 
 /// A read that can still ask for more than its cache promises. Await it.
 ///
-/// Made by [`Cache::read`](super::Cache::read), and for many keys by [`Cache::read_many`](super::Cache::read_many).
-///
-/// ```
-/// # freshline_testkit::example(async |node, names| {
-/// let token = node.token().await?;
-/// let read = names.read(&7).viewer(42).after(token).await?;
-/// # Ok(()) });
-/// ```
+/// Made by [`Cache::read`](crate::Cache::read), and for many keys by [`Cache::read_many`](crate::Cache::read_many).
 #[must_use = "a read does nothing until it is awaited"]
 pub struct Request<'a, K: Key, V: Value, Keys: ?Sized = K> {
-    pub(super) cache: &'a Arc<Inner<K, V>>,
-    pub(super) keys: &'a Keys,
-    pub(super) demand: Demand,
+    cache: &'a Arc<CacheState<K, V>>,
+    keys: &'a Keys,
+    options: ReadOptions,
 }
 
-impl<K: Key, V: Value, Keys: ?Sized> Request<'_, K, V, Keys> {
-    pub(super) fn for_loader(mut self, loader: &Arc<Scope>) -> Self {
-        self.demand.parent = Some(loader.clone());
+impl<'a, K: Key, V: Value, Keys: ?Sized> Request<'a, K, V, Keys> {
+    pub(super) fn new(cache: &'a Arc<CacheState<K, V>>, keys: &'a Keys) -> Self {
+        Self { cache, keys, options: ReadOptions::NONE }
+    }
+
+    pub(super) fn into_options(self) -> ReadOptions {
+        self.options
+    }
+
+    pub(super) fn for_loader(mut self, loader: Arc<Scope>) -> Self {
+        self.options.parent = Some(loader);
         self.strict()
     }
 
     /// Reflects every commit that finished before this read began, whatever the cache's freshness.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |_, names| {
-    /// let name = names.read(&7).strict().await?.into_value();
-    /// # Ok(()) });
-    /// ```
     pub fn strict(mut self) -> Self {
-        self.demand.bound = std::time::Duration::ZERO;
+        self.options.bound = std::time::Duration::ZERO;
         self
     }
 
     /// Asks the source, and neither reads nor writes any tier. A guard is still asked, in the same way.
-    ///
-    /// ```
-    /// # use freshline_core::Tier;
-    /// # freshline_testkit::example(async |_, names| {
-    /// assert_eq!(names.read(&7).bypass().await?.tier(), Tier::Source);
-    /// # Ok(()) });
-    /// ```
     pub fn bypass(mut self) -> Self {
-        self.demand.bypass = true;
+        self.options.bypass = true;
         self
     }
 
     /// Reflects every write before `token`, which may be its text. It takes a barrier only if this node is
     /// behind. Several tokens add up. Caches that the log does not prove, by `"ttl"` or by a probe,
     /// ignore it.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |node, names| {
-    /// let cookie = node.token().await?.to_string();
-    /// let name = names.read(&7).after(cookie).await?.into_value();
-    /// # Ok(()) });
-    /// ```
     pub fn after(mut self, token: impl Into<Token>) -> Self {
-        self.demand.follow(token.into());
+        self.options.add_token(token.into());
         self
     }
 
     /// Says who the answer is for. A cache with a guard refuses a read that does not.
     ///
     /// ```
-    /// # use freshline_core::{CacheConfig, Load, Outcome};
-    /// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
-    /// # freshline_testkit::example(async |node, _| {
-    /// let is_member = |load: Load<(u64, u64)>| async move { std::io::Result::Ok(load.key().1 == 42) };
-    /// let members = node.cache::<_, bool>("member").ttl(MINUTE).loader(is_member).build()?;
-    /// let config = CacheConfig { guard: Some("member($1, $viewer)".into()), ..Default::default() };
-    /// let drafts = node.cache::<u64, String>("draft").config(config).ttl(MINUTE).build()?;
-    /// assert_eq!(drafts.read(&7).viewer(43).await?.outcome(), Outcome::NotVisible);
-    /// # Ok(()) });
+    /// use std::time::Duration;
+    ///
+    /// use freshline::{CacheConfig, Freshline, Load, Outcome};
+    ///
+    /// #[tokio::main]
+    /// async fn main() -> freshline::Result<()> {
+    ///     let node = Freshline::builder().start().await?;
+    ///     let is_member = |load: Load<(u64, u64)>| async move { std::io::Result::Ok(load.key().1 == 42) };
+    ///     let _members = node.cache::<_, bool>("member").ttl(Duration::from_secs(600)).loader(is_member).build()?;
+    ///     let config = CacheConfig { guard: Some("member($1, $viewer)".into()), ..Default::default() };
+    ///     let drafts = node.cache::<u64, String>("draft").config(config).ttl(Duration::from_secs(600)).build()?;
+    ///
+    ///     assert_eq!(drafts.read(&7).viewer(43).await?.outcome(), Outcome::NotVisible);
+    ///     Ok(())
+    /// }
     /// ```
     pub fn viewer(mut self, viewer: impl std::fmt::Display) -> Self {
-        self.demand.viewer = Some(Part::new(viewer));
+        self.options.viewer = Some(Part::new(viewer));
         self
     }
 }
@@ -105,20 +92,11 @@ impl<'a, K: Key, V: Value> IntoFuture for Request<'a, K, V, [K]> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.cache.read_many(self.keys, self.demand))
+        Box::pin(read::many(self.cache, self.keys, self.options))
     }
 }
 
 /// The future of one read. It allocates only if memory cannot answer at once.
-///
-/// ```
-/// # use freshline_core::Reading;
-/// # use std::time::Duration;
-/// # freshline_testkit::example(async |_, names| {
-/// let reading: Reading<'_, u64, String> = names.read(&7).into_future();
-/// let read = tokio::time::timeout(Duration::from_secs(1), reading).await??;
-/// # Ok(()) });
-/// ```
 #[must_use = "a read does nothing until it is awaited"]
 pub struct Reading<'a, K: Key, V: Value> {
     request: Option<Request<'a, K, V>>,
@@ -129,10 +107,10 @@ impl<K: Key, V: Value> Future for Reading<'_, K, V> {
     type Output = Result<Read<V>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some(Request { cache, keys: key, demand }) = self.request.take() {
-            match cache.full_hit(key, cache.at_once(), &demand) {
+        if let Some(Request { cache, keys: key, options }) = self.request.take() {
+            match read::hit_now(cache, key, &options) {
                 Ok(read) => return Poll::Ready(Ok(read)),
-                Err(lack) => self.waiting = Some(cache.read_on(key, lack, demand, None)),
+                Err(no_hit) => self.waiting = Some(read::after_no_hit(cache, key, no_hit, options, None)),
             }
         }
         self.waiting.as_mut().map_or(Poll::Pending, |waiting| waiting.as_mut().poll(context))

@@ -1,15 +1,16 @@
 //! The change log, as a node follows it and appends to it.
 
 use std::collections::BTreeMap;
-use std::ops::BitOr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 
-use super::{NodeId, Operations, Position, Registry, Triggers};
-use crate::{Result, Tag, TagId};
+use super::{Columns, NodeId, Operations, Position, Registry, Triggers};
+use crate::{Result, Tag};
+
+/// The most polls that one node runs at once.
+pub const POLLS_AT_ONCE: usize = 3;
 
 /// A change log: the one place where every node learns what changed.
 ///
@@ -21,7 +22,7 @@ pub trait Log: Send + Sync + 'static {
     /// Returns every change that had committed when this call began and is not in `from`.
     ///
     /// `from` is the position of the last poll that the node had applied. Unless the log is local, up to
-    /// [`POLLS_AT_ONCE`](super::POLLS_AT_ONCE) run together, and the node may discard any of them.
+    /// [`POLLS_AT_ONCE`] run together, and the node may discard any of them.
     /// `member` is the id under which the node is registered, if it is.
     async fn poll(&self, from: Option<&Position>, member: Option<NodeId>) -> Result<Poll>;
 
@@ -109,73 +110,12 @@ pub struct Change {
     pub at: Option<SystemTime>,
 }
 
-/// A set of a table's columns, with two bits for changes that are to no column in particular.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Columns(u64);
-
-impl Columns {
-    /// The empty set.
-    pub const NONE: Self = Self(0);
-    /// How many columns have a bit of their own. Later ones share.
-    pub const WIDTH: u32 = 61;
-    /// Set when a row comes or goes, so that it touches a query that reads no column, such as `count(*)`.
-    pub const EXISTENCE: Self = Self(1 << Self::WIDTH);
-    /// Every column, and [`Columns::EXISTENCE`].
-    pub const DATA: Self = Self((2 << Self::WIDTH) - 1);
-    /// Set by invalidations and never by a trigger. It is all that a `"ttl"` cache watches.
-    pub const INVALIDATED: Self = Self(2 << Self::WIDTH);
-    /// [`Columns::DATA`] and [`Columns::INVALIDATED`]. It fits a signed 64-bit integer.
-    pub const ALL: Self = Self(Self::DATA.0 | Self::INVALIDATED.0);
-
-    /// The column with this number. A log may number columns as it likes, while a fingerprint lasts.
-    pub fn one(number: u32) -> Self {
-        Self(1 << (number % Self::WIDTH))
-    }
-
-    /// The set that [`Columns::bits`] gave.
-    pub fn from_bits(bits: u64) -> Self {
-        Self(bits & Self::ALL.0)
-    }
-
-    /// The set as a number, for storing.
-    pub fn bits(self) -> u64 {
-        self.0
-    }
-
-    /// Whether the two sets have a member in common.
-    pub fn meets(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-
-    /// Whether every member of `other` is in this set.
-    pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-}
-
-impl BitOr for Columns {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-/// Something that an entry was made from. A change touches it when both tag and columns meet.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Dependency {
-    /// A row's tag, or a whole table.
-    pub tag: TagId,
-    /// The columns read. The node adds [`Columns::EXISTENCE`] and [`Columns::INVALIDATED`].
-    pub columns: Columns,
-}
-
 /// A tag to append.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Invalidation {
     /// In the log's own spelling.
     pub tag: Tag,
-    /// An entry that holds this version of the row, or a later one, is spared.
+    /// An entry that holds this version of the row, or a later one, stays.
     pub version: Option<i64>,
 }
 

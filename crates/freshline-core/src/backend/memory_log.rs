@@ -1,3 +1,5 @@
+//! The change log of a node that has neither a database nor Redis.
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
@@ -5,11 +7,11 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 
 use super::{Change, Columns, Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record};
-use crate::sync::{AtomicU64, Mutex};
+use crate::runtime::sync::{AtomicU64, Mutex};
 use crate::{Result, limits};
 
-const KEPT_RECORDS: usize = 1000;
-const KEPT_ANSWERS: usize = 100;
+const MOST_RECORDS: usize = 1000;
+const MOST_QUESTIONS: usize = 100;
 
 /// The change log of one process. It holds what the application invalidates.
 #[derive(Debug)]
@@ -17,11 +19,11 @@ pub struct MemoryLog {
     epoch: u64,
     /// The last commit. Written under the lock, and read without it on every hit.
     last: AtomicU64,
-    kept: Mutex<Kept>,
+    state: Mutex<State>,
 }
 
 #[derive(Debug, Default)]
-struct Kept {
+struct State {
     changes: VecDeque<Change>,
     /// The last commit of which anything was dropped.
     pruned: u64,
@@ -31,7 +33,7 @@ struct Kept {
     answers: VecDeque<(String, BTreeMap<NodeId, String>)>,
 }
 
-impl Kept {
+impl State {
     fn drop_through(&mut self, commit: u64) {
         self.changes.drain(..self.changes.partition_point(|change| *change.commits.end() <= commit));
         self.pruned = self.pruned.max(commit);
@@ -40,23 +42,24 @@ impl Kept {
 
 impl Default for MemoryLog {
     fn default() -> Self {
-        Self { epoch: fastrand::u64(..), last: AtomicU64::new(0), kept: Mutex::default() }
+        Self { epoch: fastrand::u64(..), last: AtomicU64::new(0), state: Mutex::default() }
     }
 }
 
 #[async_trait]
 impl Log for MemoryLog {
     async fn poll(&self, from: Option<&Position>, _: Option<NodeId>) -> Result<Poll> {
-        let kept = self.kept.lock();
+        let state = self.state.lock();
         let last = self.last.load(Ordering::Acquire);
-        let (floor, position) = (Position::after(self.epoch, kept.pruned), Position::after(self.epoch, last));
+        let (floor, position) =
+            (Position::after(self.epoch, state.pruned), Position::after(self.epoch, last));
         let from = from.filter(|from| from.reaches(&floor) && position.reaches(from));
         let horizon = from.unwrap_or(&floor).horizon;
-        let start = kept.changes.partition_point(|change| *change.commits.end() < horizon);
+        let start = state.changes.partition_point(|change| *change.commits.end() < horizon);
         Ok(Poll {
             position,
             floor: from.is_none().then_some(floor),
-            changes: kept.changes.range(start..).cloned().collect(),
+            changes: state.changes.range(start..).cloned().collect(),
             cursor: last,
             ..Poll::default()
         })
@@ -76,32 +79,32 @@ impl Log for MemoryLog {
 
     async fn append(&self, invalidations: &[Invalidation], origin: &Origin) -> Result<()> {
         let at = SystemTime::now();
-        let mut kept = self.kept.lock();
+        let mut state = self.state.lock();
         let commit = self.last.load(Ordering::Acquire) + 1;
-        kept.changes.extend(invalidations.iter().map(|Invalidation { tag, version }| Change {
+        state.changes.extend(invalidations.iter().map(|Invalidation { tag, version }| Change {
             tag: tag.clone(),
             columns: Columns::ALL,
             version: *version,
             commits: commit..=commit,
             at: Some(at),
         }));
-        if let Some(excess) = kept.changes.len().checked_sub(limits::POLL_CHANGES + 1) {
-            let through = *kept.changes[excess].commits.end();
-            kept.drop_through(through);
+        if let Some(excess) = state.changes.len().checked_sub(limits::POLL_CHANGES + 1) {
+            let through = *state.changes[excess].commits.end();
+            state.drop_through(through);
         }
         if let Origin::Operator { actor, reason } = origin {
             let tags = invalidations.iter().map(|invalidation| invalidation.tag.clone()).collect();
-            kept.records.push_front(Record { at, actor: actor.clone(), reason: reason.clone(), tags });
-            kept.records.truncate(KEPT_RECORDS);
+            state.records.push_front(Record { at, actor: actor.clone(), reason: reason.clone(), tags });
+            state.records.truncate(MOST_RECORDS);
         }
         self.last.store(commit, Ordering::Release);
         Ok(())
     }
 
     async fn prune(&self) -> Result<()> {
-        let mut kept = self.kept.lock();
-        let through = std::mem::replace(&mut kept.prunable, self.last.load(Ordering::Acquire));
-        kept.drop_through(through);
+        let mut state = self.state.lock();
+        let through = std::mem::replace(&mut state.prunable, self.last.load(Ordering::Acquire));
+        state.drop_through(through);
         Ok(())
     }
 
@@ -113,22 +116,22 @@ impl Log for MemoryLog {
 #[async_trait]
 impl Operations for MemoryLog {
     async fn records(&self, limit: usize) -> Result<Vec<Record>> {
-        Ok(self.kept.lock().records.iter().take(limit).cloned().collect())
+        Ok(self.state.lock().records.iter().take(limit).cloned().collect())
     }
 
     async fn reply(&self, question: &str, node: NodeId, text: &str) -> Result<()> {
-        let answers = &mut self.kept.lock().answers;
+        let answers = &mut self.state.lock().answers;
         match answers.iter_mut().find(|(asked, _)| asked == question) {
             Some((_, by_node)) => drop(by_node.insert(node, text.to_owned())),
             None => answers.push_front((question.to_owned(), BTreeMap::from([(node, text.to_owned())]))),
         }
-        answers.truncate(KEPT_ANSWERS);
+        answers.truncate(MOST_QUESTIONS);
         Ok(())
     }
 
     async fn replies(&self, question: &str) -> Result<Vec<String>> {
-        let kept = self.kept.lock();
-        let asked = kept.answers.iter().filter(|(asked, _)| asked == question);
+        let state = self.state.lock();
+        let asked = state.answers.iter().filter(|(asked, _)| asked == question);
         Ok(asked.flat_map(|(_, by_node)| by_node.values().cloned()).collect())
     }
 }

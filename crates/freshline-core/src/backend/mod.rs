@@ -17,22 +17,21 @@ mod log;
 mod memory_log;
 mod operations;
 mod outbox;
-mod position;
 mod registry;
 mod shared;
 mod source;
 mod triggers;
 mod visible;
 
-pub use log::{Change, Columns, Dependency, Invalidation, Log, Origin, Poll, Relations};
+pub use log::{Change, Invalidation, Log, Origin, POLLS_AT_ONCE, Poll, Relations};
 pub use memory_log::MemoryLog;
 pub use operations::{Operations, Record};
 pub use outbox::{Batch, Cursor, Delivery, KeyedTable, Outbox, SubscriberStatus, Subscription};
-pub use position::{Position, Stamp};
 pub use registry::{Member, Membership, NodeId, Registry};
 pub use shared::{Claimed, SharedTier, Stored, Write};
-pub use source::{Binding, Loaded, Query, QuerySpec, Row, Source};
+pub use source::{Binding, Loaded, Query, Row, Source};
 pub use triggers::{Resolved, Triggers};
 pub use visible::is_visible;
 
-pub use crate::follow::POLLS_AT_ONCE;
+pub use crate::config::QuerySpec;
+pub use crate::model::{Columns, Dependency, Position, Stamp};

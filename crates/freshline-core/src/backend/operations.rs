@@ -22,18 +22,10 @@ pub trait Operations: Send + Sync {
 }
 
 /// An operator's invalidation, as it is kept.
-///
-/// ```
-/// # use freshline_core::Tag;
-/// # freshline_testkit::example(async |node, _| {
-/// node.invalidate_by([Tag::table("prices")], "on-call", "the import was wrong").await?;
-/// assert_eq!(node.fleet().records(1).await?[0].tags, [Tag::table("prices")]);
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// When, by the log's clock.
-    #[serde(with = "crate::text::time")]
+    #[serde(with = "crate::model::Time")]
     pub at: SystemTime,
     /// Who.
     pub actor: String,

@@ -1,3 +1,5 @@
+//! The change log as the relay reads it, with a cursor for each subscriber.
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -107,15 +109,6 @@ pub struct Delivery {
 }
 
 /// How far a subscriber is.
-///
-/// ```
-/// # use freshline_core as freshline;
-/// # use std::time::Duration;
-/// # use freshline::backend::SubscriberStatus;
-/// fn needs_attention(subscriber: &SubscriberStatus) -> bool {
-///     !subscriber.served || subscriber.lag > Duration::from_secs(60)
-/// }
-/// ```
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SubscriberStatus {
     /// Its name.
@@ -125,12 +118,12 @@ pub struct SubscriberStatus {
     /// The changes that it has not acknowledged, counted up to 100,000.
     pub pending: u64,
     /// The age of the oldest of them.
-    #[serde(with = "crate::text::seconds")]
+    #[serde(with = "crate::model::Seconds")]
     pub lag: Duration,
     /// Whether a relay serves it now.
     pub served: bool,
     /// When it last acknowledged.
-    #[serde(with = "crate::text::optional_time")]
+    #[serde(with = "crate::model::OptionalTime")]
     pub delivered_at: Option<SystemTime>,
     /// Why the last delivery failed, if it did.
     pub last_error: Option<String>,

@@ -1,3 +1,5 @@
+//! The list of nodes that a settle has to wait for.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -9,12 +11,6 @@ use super::Position;
 use crate::Result;
 
 /// A random id. A node takes a new one each time that it registers.
-///
-/// ```
-/// # freshline_testkit::example(async |node, _| {
-/// let ids: Vec<String> = node.fleet().members().await?.iter().map(|member| member.id.to_string()).collect();
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
 
@@ -74,14 +70,6 @@ pub struct Membership {
 }
 
 /// One row of the registry.
-///
-/// ```
-/// # freshline_testkit::example(async |node, _| {
-/// for member in node.fleet().members().await? {
-///     println!("{} is expelled: {}", member.id, member.expelled);
-/// }
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Member {
     /// The id that it registered under.

@@ -1,3 +1,5 @@
+//! The tier in which nodes share entries, such as Redis.
+
 use std::time::Duration;
 
 use async_trait::async_trait;

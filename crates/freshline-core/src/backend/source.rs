@@ -1,11 +1,13 @@
+//! The database that query caches load from.
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::Dependency;
-use crate::{Parts, Result, RowFormat, Rows, Tag, Template, Version};
+use super::{Dependency, QuerySpec};
+use crate::{Parts, Result, Tag, Template, Version};
 
 /// A database that runs the SQL of query caches.
 #[async_trait]
@@ -51,29 +53,6 @@ pub trait Source: Send + Sync + 'static {
     }
 }
 
-/// The part of a cache's configuration that the database has to know.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct QuerySpec {
-    /// The cache's name.
-    pub cache: String,
-    /// The SELECT, with parameters `$1`, `$2`.
-    pub sql: String,
-    /// One row or a list.
-    pub rows: Rows,
-    /// Objects or arrays.
-    pub row_format: RowFormat,
-    /// The result column that holds the row's version.
-    pub version_column: Option<String>,
-    /// The result column that must be true. A list leaves out the rows where it is not.
-    pub visible_column: Option<String>,
-    /// A SELECT with the same parameters that gives the version alone.
-    pub version_query: Option<String>,
-    /// Freshness is `"ttl"`: no trigger is needed, and anything but row security may be read.
-    pub ttl_only: bool,
-    /// Another cache names this one as its guard, so a row must mean yes.
-    pub is_guard: bool,
-}
-
 /// A planned query. It follows changes of the schema by itself.
 #[async_trait]
 pub trait Query: Send + Sync + 'static {
@@ -83,7 +62,7 @@ pub trait Query: Send + Sync + 'static {
     /// What entries depend on, for people and for matching events to keys.
     fn templates(&self) -> Vec<Template>;
 
-    /// Loads [bound](Binding::key) keys from the primary, on one connection of the source's own and outside
+    /// Loads keys that [`Query::bind`] gave from the primary, on one connection of the source's own and outside
     /// any older transaction. There is one result for each key, in order. A fault of one key, such as a
     /// second row, is that key's error, and is never [`Error::Unavailable`](crate::Error::Unavailable).
     async fn load(&self, keys: &[Parts]) -> Result<Vec<Result<Loaded>>>;
@@ -98,7 +77,7 @@ pub trait Query: Send + Sync + 'static {
     /// there is no log and a `version_column` can serve. A load then reads value and version in one snapshot.
     fn has_probe(&self) -> bool;
 
-    /// Each bound key's version now, in order. `None` is unknown.
+    /// Each such key's version now, in order. `None` is unknown.
     async fn probe(&self, keys: &[Parts]) -> Result<Vec<Option<Version>>>;
 }
 
@@ -121,7 +100,7 @@ pub struct Loaded {
     /// The answer.
     pub row: Row,
     /// All that the answer depends on, such as the rows behind a join. Those of [`Binding`] may be left out if the
-    /// plan cannot have changed since the key was bound.
+    /// plan cannot have changed since [`Query::bind`].
     pub dependencies: Vec<Dependency>,
 }
 

@@ -1,6 +1,6 @@
 //! What a log that is fed by a database's triggers knows about that database's tables.
 
-use super::Columns;
+use super::{Columns, Dependency};
 use crate::{Result, Tag};
 
 /// Says which changes the installed triggers write to the log, and how they spell them.
@@ -30,4 +30,10 @@ pub struct Resolved {
     pub columns: Columns,
     /// False while a trigger is missing. Nothing that depends on the tag is then stored.
     pub covered: bool,
+}
+
+impl Resolved {
+    pub(crate) fn dependency(&self) -> Dependency {
+        Dependency { tag: self.tag.id(), columns: self.columns }
+    }
 }

@@ -6,34 +6,34 @@
 //! A cache that is only read by `get_or_load` has no loader to ask. The auditor borrows the loader of a later hit
 //! and runs it at once, because a loader may hold things of its caller's that must not be kept for long.
 
-use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use xxhash_rust::xxh3::Xxh3;
 
-use super::kept::Kept;
+use super::load::{Offer, SharedEntries};
 use super::loader::Loader;
-use super::setup::{Basis, Demand};
-use super::share::Offer;
+use super::options::ReadOptions;
+use super::read::{Reader, prove};
+use super::state::CacheState;
 use super::stats::Count;
-use super::transport::Equality;
-use super::{AnyCache, Inner, Value};
+use super::store::MemoryEntry;
 use crate::backend::{Invalidation, Origin};
-use crate::deadline::{CALL, within};
-use crate::entry::{Content, Entry, Verdict};
+use crate::freshness::{Entry, Mode, Route, Stamps, Start};
+use crate::model::Content;
 use crate::report::{Audit, Drift};
-use crate::{Error, Key, Outcome, Result, Tier};
+use crate::runtime::sync::Mutex;
+use crate::runtime::{CALL, within};
+use crate::value::{Equality, serialize_alike};
+use crate::{Error, Key, Outcome, Result, Tier, Value};
 
 /// Where the application invalidates after it writes, this is how long it gets to do so.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
 /// The entries of each cache that an audit compares when nobody asked for it.
 pub(crate) const AUDIT_SAMPLE: usize = 5;
-const KEPT_DRIFT: usize = 20;
+const MOST_DRIFT: usize = 20;
 /// How long a key waits for a call to bring a loader, and how much of that an audit waits before it answers.
 const LONGEST_BORROW: Duration = Duration::from_secs(55);
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
@@ -41,9 +41,9 @@ const MOST_BORROWERS: usize = 1000;
 
 /// What a cache's audits have found.
 #[derive(Default)]
-pub(super) struct Findings {
+struct Findings {
     /// Newest first.
-    pub(super) drift: Vec<Drift>,
+    drift: Vec<Drift>,
     /// What borrowed loaders have shown since an audit last answered.
     unreported: Audit,
 }
@@ -54,30 +54,6 @@ struct Suspect<K, V> {
     entry: Entry<V>,
 }
 
-/// Hashes what is written to it.
-struct Digest(Xxh3);
-
-impl io::Write for Digest {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.update(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Compares as JSON. Trees take many times a value's size, so they are built only if the texts differ, to rule
-/// out the order of a map.
-fn serialize_alike<V: Value>(one: &V, other: &V) -> bool {
-    let digest = |value: &V| {
-        let mut digest = Digest(Xxh3::new());
-        serde_json::to_writer(&mut digest, value).ok().map(|()| digest.0.digest128())
-    };
-    digest(one) == digest(other) || serde_json::to_value(one).ok() == serde_json::to_value(other).ok()
-}
-
 fn is_same<V>(one: &Content<V>, other: &Content<V>, alike: Equality<V>) -> bool {
     match (one, other) {
         (Content::Found(one), Content::Found(other)) => alike(one, other),
@@ -85,59 +61,75 @@ fn is_same<V>(one: &Content<V>, other: &Content<V>, alike: Equality<V>) -> bool 
     }
 }
 
-impl<K: Key, V: Value> Inner<K, V> {
-    pub(super) async fn compare(self: Arc<Self>, sample: usize) -> Audit {
-        let setup = self.setup.load_full();
+pub(super) struct Auditor<K: Key, V: Value> {
+    cache: Arc<CacheState<K, V>>,
+    findings: Mutex<Findings>,
+}
+
+impl<K: Key, V: Value> Auditor<K, V> {
+    pub(super) fn new(cache: Arc<CacheState<K, V>>) -> Arc<Self> {
+        Arc::new(Self { cache, findings: Mutex::default() })
+    }
+
+    /// The entries that were last found to differ, newest first.
+    pub(super) fn drift(&self) -> Vec<Drift> {
+        self.findings.lock().drift.clone()
+    }
+
+    /// Compares up to `sample` entries with the source, and evicts those that differ.
+    pub(super) async fn audit(self: Arc<Self>, sample: usize) -> Audit {
+        let settings = self.cache.settings();
         let mut audit = Audit::default();
-        if setup.basis == Basis::Ttl {
+        if settings.mode() == Mode::Ttl {
             audit.skipped =
                 Some("its freshness is \"ttl\", so its entries may differ from the source".into());
         } else if self.loads_by_itself() {
-            audit = self.audit_keys(self.memory.sample(sample)).await;
-        } else if self.is_given_loaders.load(Ordering::Relaxed) {
+            audit = self.audit_keys(self.cache.memory().sample(sample)).await;
+        } else if self.cache.is_given_loaders() {
             audit = self.audit_with_borrowed_loaders(sample).await;
         } else {
             audit.skipped = Some("it has no loader to ask".into());
         }
-        Audit { cache: setup.policy.name.clone(), ..audit }
+        Audit { cache: settings.policy().name().to_owned(), ..audit }
     }
 
     fn loads_by_itself(&self) -> bool {
-        self.has_query() || self.loader.is_some()
+        self.cache.settings().policy().config().query.is_some() || self.cache.loader().is_some()
     }
 
     async fn audit_with_borrowed_loaders(self: &Arc<Self>, sample: usize) -> Audit {
         let start = |key| {
-            let (cache, (done, is_done)) = (self.clone(), oneshot::channel::<()>());
-            self.tasks.spawn(async move {
-                let Audit { compared, drift, .. } = cache.audit_keys(vec![key]).await;
-                let unreported = &mut cache.findings.lock().unreported;
+            let (auditor, (done, is_done)) = (self.clone(), oneshot::channel::<()>());
+            self.cache.tasks().spawn(async move {
+                let Audit { compared, drift, .. } = auditor.audit_keys(vec![key]).await;
+                let unreported = &mut auditor.findings.lock().unreported;
                 unreported.compared += compared;
                 unreported.drift.extend(drift);
                 drop(done);
             });
             is_done
         };
-        let audits: Vec<_> = self.memory.sample(sample.min(MOST_BORROWERS)).into_iter().map(start).collect();
+        let audits: Vec<_> =
+            self.cache.memory().sample(sample.min(MOST_BORROWERS)).into_iter().map(start).collect();
         let waiting =
             "some keys wait for a get_or_load to bring a loader, and the next audit reports on them";
         let skipped = timeout(ANSWER_WITHIN, join_all(audits)).await.err().map(|_| waiting.into());
         Audit { skipped, ..std::mem::take(&mut self.findings.lock().unreported) }
     }
 
-    async fn audit_keys(self: &Arc<Self>, keys: Vec<K>) -> Audit {
+    async fn audit_keys(&self, keys: Vec<K>) -> Audit {
         let mut audit = Audit::default();
         audit.skipped = self.find_drift(keys, &mut audit).await.err().map(|error| error.to_string());
-        self.stats.add(Count::Audited, audit.compared as usize);
+        self.cache.stats().add(Count::Audited, audit.compared as usize);
         audit
     }
 
     /// The ways to compare values. `PartialEq` sees the fields that serde skips, and serde those that it ignores.
     fn comparisons(&self) -> impl Iterator<Item = Equality<V>> {
-        std::iter::once(serialize_alike as Equality<V>).chain(self.transport.equality())
+        std::iter::once(serialize_alike as Equality<V>).chain(self.cache.codec().equality())
     }
 
-    async fn find_drift(self: &Arc<Self>, keys: Vec<K>, audit: &mut Audit) -> Result<()> {
+    async fn find_drift(&self, keys: Vec<K>, audit: &mut Audit) -> Result<()> {
         let mut suspects = Vec::new();
         for key in keys {
             let copies = self.copies(&key).await?;
@@ -171,17 +163,14 @@ impl<K: Key, V: Value> Inner<K, V> {
 
     /// What memory and the shared tier hold for a key.
     async fn copies(&self, key: &K) -> Result<Vec<Suspect<K, V>>> {
-        let setup = self.setup.load_full();
+        let (context, settings) = (self.cache.context(), self.cache.settings());
         let suspect = |tier, entry| Suspect { key: key.clone(), tier, entry };
-        let in_memory = self.memory.lock(key).peek(key).map(Kept::entry);
+        let in_memory = self.cache.memory().lock(key).peek(key).map(MemoryEntry::to_entry);
         let mut copies: Vec<_> = in_memory.map(|entry| suspect(Tier::Memory, entry)).into_iter().collect();
-        if let Some(shared) = self.shared(&setup).filter(|shared| shared.is_usable()) {
-            let (named, asked) = (setup.bind(&self.node, key.to_parts())?, self.node.follower.clock.now());
-            for stored in self
-                .shared_result(shared.get(&[setup.shared_key(&self.node, &named)]).await)
-                .unwrap_or_default()
-            {
-                if let Offer::Entry(entry) = self.examine(&setup, &named, stored, asked).await {
+        if let Some(shared) = SharedEntries::of(&self.cache, &settings).filter(SharedEntries::is_usable) {
+            let (checked, asked) = (settings.check_key(context, key.to_parts())?, context.now());
+            for stored in shared.get(&[shared.key(&checked)]).await.unwrap_or_default() {
+                if let Offer::Entry(entry) = shared.examine(&checked, stored, asked).await {
                     copies.push(suspect(Tier::Shared, entry));
                 }
             }
@@ -191,48 +180,48 @@ impl<K: Key, V: Value> Inner<K, V> {
 
     async fn borrow_loader(&self, key: &K) -> Result<Loader<K, V>> {
         let none_came = || Error::Unavailable("no call brought a loader".into());
-        let borrowed = self.memory.lock(key).borrow_loader(key).ok_or_else(none_came)?;
+        let borrowed = self.cache.memory().lock(key).borrow_loader(key).ok_or_else(none_came)?;
         let Ok(lent) = timeout(LONGEST_BORROW, borrowed).await else {
-            self.memory.lock(key).lend(key, None);
+            self.cache.memory().lock(key).lend(key, None);
             return Err(none_came());
         };
         lent.map_err(|_| none_came())
     }
 
-    async fn load_afresh(self: &Arc<Self>, key: &K) -> Result<Content<V>> {
+    async fn load_afresh(&self, key: &K) -> Result<Content<V>> {
         let loader = if self.loads_by_itself() { None } else { Some(self.borrow_loader(key).await?) };
-        let reader =
-            self.reader(self.node.follower.clock.now(), Demand { bypass: true, ..Demand::STRICT }, loader);
-        let read = self.obtain(key, &reader).await?;
+        let options = ReadOptions { bypass: true, ..ReadOptions::STRICT };
+        let read = Reader::new(&self.cache, self.cache.context().now(), options, loader).obtain(key).await?;
         let none = if read.outcome == Outcome::NotVisible { Content::Hidden } else { Content::Absent };
         Ok(read.value.map_or(none, Content::Found))
     }
 
     /// Whether a strict read that began now would be given this entry.
-    async fn is_proved(self: &Arc<Self>, Suspect { key, entry, .. }: &Suspect<K, V>) -> bool {
-        let (setup, follower) = (self.setup.load_full(), &self.node.follower);
-        let mut need = setup.need(&self.node, follower.clock.now(), &Demand::STRICT);
-        self.prove(key, &entry.proof, &setup, &mut need).await;
-        matches!(entry.proof.judge(&need, &follower.history), Verdict::Current(_))
+    async fn is_proved(&self, Suspect { key, entry, .. }: &Suspect<K, V>) -> bool {
+        let (context, settings) = (self.cache.context(), self.cache.settings());
+        let mut need = settings.need(context, Start::at(context.now()), &ReadOptions::STRICT);
+        prove(&self.cache, &settings, key, &entry.proof, &mut need).await;
+        entry.proof.judge(Route::Stored, &need, context.history()).approval().is_some()
     }
 
     async fn evict(&self, Suspect { key, tier, .. }: &Suspect<K, V>) -> Result<Drift> {
-        let setup = self.setup.load_full();
-        let named = setup.bind(&self.node, key.to_parts())?;
-        if let Some(shared) = self.node.shared.as_ref().filter(|shared| shared.is_usable()) {
-            self.shared_result(shared.remove(&[setup.shared_key(&self.node, &named)]).await);
+        let (context, settings) = (self.cache.context(), self.cache.settings());
+        let checked = settings.check_key(context, key.to_parts())?;
+        if let Some(shared) = SharedEntries::of(&self.cache, &settings).filter(SharedEntries::is_usable) {
+            shared.remove(&[shared.key(&checked)]).await;
         }
         // Values that were built from this one must go too, from every node, the shared tier and any CDN, so the
         // eviction goes through the log. This node refuses them at once, even if the log cannot be written.
-        let (follower, tag) = (&self.node.follower, setup.key_tag(&named));
-        follower.history.void([tag.id()], true);
+        let (follower, tag) = (context.follower(), settings.key_tag(&checked));
+        context.history().void([tag.id()], Stamps::Refuse);
         let eviction = [Invalidation { tag, version: None }];
-        match within(CALL, "writing to the change log", follower.log.append(&eviction, &Origin::Node)).await {
+        match within(CALL, "writing to the change log", follower.log().append(&eviction, &Origin::Node)).await
+        {
             Ok(()) => drop(follower.try_catch_up().await),
             Err(error) => tracing::warn!(%error, "other nodes were not told of an entry that had drifted"),
         }
-        let cause = match (setup.basis, &setup.query) {
-            (Basis::Probe, _) => {
+        let cause = match (settings.mode(), settings.query()) {
+            (Mode::Probe, _) => {
                 "the value changed and its version did not: raise the version with every write"
             }
             (_, None) => {
@@ -243,12 +232,13 @@ impl<K: Key, V: Value> Inner<K, V> {
                 "a write bypassed the triggers, or the query can give different rows for the same data"
             }
         };
-        let drift = Drift { key: named.name.into(), tier: *tier, at: SystemTime::now(), cause: cause.into() };
-        tracing::error!(cache = setup.policy.name, %tier, cause, "an entry differed from its source, and is evicted");
-        self.stats.add(Count::Drift, 1);
-        let kept = &mut self.findings.lock().drift;
-        kept.insert(0, drift.clone());
-        kept.truncate(KEPT_DRIFT);
+        let drift =
+            Drift { key: checked.name().into(), tier: *tier, at: SystemTime::now(), cause: cause.into() };
+        tracing::error!(cache = settings.policy().name(), %tier, cause, "an entry differed from its source, and is evicted");
+        self.cache.stats().add(Count::Drift, 1);
+        let found = &mut self.findings.lock().drift;
+        found.insert(0, drift.clone());
+        found.truncate(MOST_DRIFT);
         Ok(drift)
     }
 }

@@ -1,26 +1,23 @@
 //! The caches of one configuration: checked, and with their queries planned.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use super::Context;
-use crate::backend::Query;
+use super::settings::Planned;
+use crate::backend::Source;
+use crate::config::Role;
 use crate::{CacheConfig, Error, Policy, Result};
-
-/// A cache's query, or why the database refuses it for now.
-pub(crate) type Planned = Result<Arc<dyn Query>>;
 
 #[derive(Default)]
 pub(crate) struct Configured {
-    pub(super) policies: BTreeMap<String, Policy>,
+    policies: BTreeMap<String, Policy>,
     queries: BTreeMap<String, Planned>,
 }
 
 impl Configured {
     /// Plans the queries that `before` has no plan for. One that the database refuses is no error here, so that
     /// it costs only its own cache.
-    pub(super) async fn plan(
-        node: &Context,
+    pub(crate) async fn plan(
+        source: Option<&dyn Source>,
         policies: BTreeMap<String, Policy>,
         before: &Self,
     ) -> Result<Self> {
@@ -39,16 +36,20 @@ impl Configured {
         }
         if let Some(first) = new.first() {
             let missing = || Error::Config("query needs a database: add a [source] with its url".into());
-            let source = node.source.as_ref().ok_or_else(|| first.blame(missing()))?;
+            let source = source.ok_or_else(|| first.blame(missing()))?;
             for (policy, query) in new.into_iter().zip(source.prepare_all(&specs).await?) {
-                queries.insert(policy.name.clone(), query.map_err(|error| policy.blame(error)));
+                queries.insert(policy.name().to_owned(), query.map_err(|error| policy.blame(error)));
             }
         }
         Ok(Self { policies, queries })
     }
 
+    pub(crate) fn policies(&self) -> &BTreeMap<String, Policy> {
+        &self.policies
+    }
+
     /// Why each query that has no plan was refused.
-    pub(super) fn refusals(&self) -> Vec<String> {
+    pub(crate) fn refusals(&self) -> Vec<String> {
         self.queries.values().filter_map(|query| query.as_ref().err()).map(Error::to_string).collect()
     }
 
@@ -57,7 +58,7 @@ impl Configured {
     }
 
     /// Why [`find_query`](Self::find_query) gave nothing.
-    pub(super) fn no_such_query(&self, name: &str) -> Error {
+    pub(crate) fn no_such_query(&self, name: &str) -> Error {
         match self.policies.get(name) {
             Some(policy) => policy.blame(Error::Config("it has no query: open it with `cache`".into())),
             None => {
@@ -70,9 +71,9 @@ impl Configured {
     /// The policy of a cache that code declares. The configuration wins where both have a setting.
     pub(crate) fn with_code(&self, name: &str, coded: CacheConfig) -> Result<Policy> {
         let written = self.policies.get(name);
-        let config = written.map(|policy| policy.config.clone()).unwrap_or_default().or(coded);
-        let policy = Policy::new(name, config, written.is_some_and(|policy| policy.is_guard))?;
-        match policy.config.query {
+        let config = written.map(|policy| policy.config().clone()).unwrap_or_default().or(coded);
+        let policy = Policy::new(name, config, written.map_or(Role::Plain, Policy::role))?;
+        match policy.config().query {
             Some(_) => {
                 Err(policy
                     .blame(Error::Config("it has a query: configure it, and open it with `query`".into())))
@@ -82,14 +83,14 @@ impl Configured {
     }
 
     /// Checks the guard of `policy`, which code may have named. `open` holds the policies of the open caches.
-    pub(super) fn check_guard(&self, policy: &Policy, open: &[Policy]) -> Result<()> {
-        let Some(guard) = &policy.guard else { return Ok(()) };
-        let configured = self.policies.get(&guard.cache);
-        if configured.is_some_and(|guard| guard.config.query.is_some() && !guard.is_guard) {
+    pub(crate) fn check_guard(&self, policy: &Policy, open: &[Policy]) -> Result<()> {
+        let Some(guard) = policy.guard() else { return Ok(()) };
+        let configured = self.policies.get(guard.cache());
+        if configured.is_some_and(|guard| guard.config().query.is_some() && guard.role() != Role::Guard) {
             let fault =
                 "guard names a query cache, which must know that it is one: set guard in the configuration";
             return Err(policy.blame(Error::Config(fault.into())));
         }
-        policy.check_guard(open.iter().find(|open| open.name == guard.cache).or(configured))
+        policy.check_guard(open.iter().find(|open| open.name() == guard.cache()).or(configured))
     }
 }

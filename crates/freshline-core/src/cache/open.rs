@@ -1,20 +1,34 @@
-//! A cache as its node sees it, whatever its key and value types.
+//! An open cache as its node sees it, whatever its key and value types: opening, reloading, events and reports.
 
-use std::any::Any;
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::any::{Any, type_name};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::setup::{Basis, Demand, Setup, Standing};
-use super::{Inner, Value};
-use crate::clock::Moment;
-use crate::entry::{Content, Entry, Verdict};
-use crate::node::{Configured, Subject};
+use super::audit::{AUDIT_SAMPLE, Auditor};
+use super::configured::Configured;
+use super::context::Context;
+use super::explain::{Subject, explain};
+use super::guard::{GuardCache, GuardDirectory};
+use super::loader::Code;
+use super::options::ReadOptions;
+use super::read::{Reader, warm};
+use super::settings::{Planned, Settings, Signature, Standing};
+use super::state::CacheState;
+use super::stats::Count;
+use crate::freshness::{Stamps, Start};
 use crate::report::{Audit, CacheReport, Explanation};
-use crate::{CacheConfig, Error, EventOutcome, Key, Part, Parts, Policy, Result, Span, Tag, TagId};
+use crate::runtime::{Moment, calibrate};
+use crate::value::{has_rows, is_true};
+use crate::{CacheConfig, Error, EventOutcome, Key, Part, Parts, Policy, Result, Span, Tag, Value};
 
-const CHANGES_SHOWN: usize = 10;
+/// Where a cache's values come from.
+pub(crate) enum Supply<K, V> {
+    Query(Planned),
+    Code(Code<K, V>),
+}
 
 /// What a new configuration means for one cache.
 pub(crate) struct Reload {
@@ -23,27 +37,112 @@ pub(crate) struct Reload {
     pub(crate) apply: Box<dyn FnOnce() + Send>,
 }
 
-pub(crate) trait AnyCache: Any + Send + Sync {
-    fn policy(&self) -> Policy;
-    fn is_named(&self, name: &str) -> bool;
+pub(crate) trait AnyCache: Any + GuardCache {
+    fn settings(&self) -> Arc<Settings>;
     fn has_query(&self) -> bool;
     /// Whether its last handle has gone. Its loads may take a moment longer to end.
     fn is_closed(&self) -> bool;
-    fn is_removed(&self) -> bool;
-    /// Why it cannot be read, although the configuration has it.
-    fn fault(&self) -> Option<Error>;
+    /// Works out what `configured` changes, and changes nothing yet.
     fn plan_reload(self: Arc<Self>, configured: &Configured) -> Result<Reload>;
-    fn admits(self: Arc<Self>, key: Parts, start: Moment, demand: Demand)
-    -> BoxFuture<'static, Result<bool>>;
     /// The tag for this whole cache, if it is keyed by a column of the event's table that the event leaves out.
     fn missed_by(&self, tags: &[Tag]) -> Option<Tag>;
     /// What an applied event did to the entry whose key its tags spell.
     fn outcome_of(&self, tags: &[Tag]) -> EventOutcome;
     fn report(&self) -> CacheReport;
-    fn explain(&self, subject: &Subject, now: Moment, watermark: Moment) -> Result<Explanation>;
-    fn audit(self: Arc<Self>, sample: usize) -> BoxFuture<'static, Audit>;
+    fn explain(&self, subject: &Subject, start: Start) -> Result<Explanation>;
+    fn audit(&self, sample: usize) -> BoxFuture<'static, Audit>;
     /// Frees the entries that nothing can serve after `now`.
     fn sweep(&self, now: Moment);
+}
+
+pub(crate) struct OpenCache<K: Key, V: Value> {
+    state: Arc<CacheState<K, V>>,
+    auditor: Arc<Auditor<K, V>>,
+    signature: Signature,
+    /// The settings from code. A query cache has none.
+    coded: Option<CacheConfig>,
+}
+
+impl<K: Key, V: Value> OpenCache<K, V> {
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        guards: Weak<dyn GuardDirectory>,
+        policy: Policy,
+        supply: Supply<K, V>,
+    ) -> Result<Arc<Self>> {
+        // A query reads a key as text, whatever its type, but two loaders may mean different things by `1` and `"1"`.
+        let (types, query, code) = match supply {
+            Supply::Query(query) => (type_name::<V>(), Some(query), None),
+            Supply::Code(code) => (type_name::<(K, V)>(), None, Some(code)),
+        };
+        let signature =
+            Signature { types, has_probe: code.as_ref().is_some_and(|code| code.probe.is_some()) };
+        let settings = Settings::new(context, policy, query, signature)?;
+        if settings.wants_lease() {
+            context.follower().want_lease();
+        }
+        let warm_keys = warm_keys(settings.policy())?;
+        calibrate();
+        let state = Arc::new(CacheState::new(context.clone(), guards, settings, code.as_ref()));
+        let settings = state.settings();
+        if context.shared().is_some() && settings.policy().is_shared() && !state.codec().can_share() {
+            let (cache, value) = (settings.policy().name(), type_name::<V>());
+            tracing::warn!(cache, "its values are not shared between nodes: derive PartialEq for {value}");
+        }
+        let cache = Self {
+            auditor: Auditor::new(state.clone()),
+            state,
+            signature,
+            coded: code.map(|code| code.config),
+        };
+        cache.warm_in_background(warm_keys);
+        Ok(Arc::new(cache))
+    }
+
+    pub(crate) fn state(&self) -> &Arc<CacheState<K, V>> {
+        &self.state
+    }
+
+    fn warm_in_background(&self, keys: Vec<K>) {
+        if keys.is_empty() || !matches!(self.settings().standing(), Standing::InForce) {
+            return;
+        }
+        let (state, auditor) = (self.state.clone(), self.auditor.clone());
+        self.state.tasks().spawn(async move {
+            if let Err(error) = warm(&state, &keys).await {
+                tracing::warn!(%error, "warming failed");
+            }
+            // Values that the cache starts with and did not load itself are audited at once.
+            if state.context().audits() && state.stats().total(Count::SharedHits) > 0 {
+                auditor.audit(AUDIT_SAMPLE).await;
+            }
+        });
+    }
+
+    fn settings_under(&self, configured: &Configured, old: &Settings) -> Result<Settings> {
+        let name = old.policy().name();
+        let settings = |policy, query| Settings::new(self.state.context(), policy, query, self.signature);
+        let removed = || settings(old.policy().clone(), None).map(Settings::into_removed);
+        match (&self.coded, configured.find_query(name)) {
+            (Some(coded), _) => match configured.with_code(name, coded.clone()) {
+                Ok(policy) => settings(policy, None),
+                // Only the configuration defined it, so it goes with its section, as a query cache does.
+                Err(_) if *coded == CacheConfig::default() => removed(),
+                Err(error) => Err(error),
+            },
+            (None, Some((policy, query))) => match settings(policy.clone(), Some(query.clone())) {
+                // A fault that shows only now that there is a plan must not hold up the other caches.
+                Err(error) if old.refusal().is_some() => settings(policy.clone(), Some(Err(error))),
+                planned => planned,
+            },
+            (None, None) => removed(),
+        }
+    }
+}
+
+fn warm_keys<K: Key>(policy: &Policy) -> Result<Vec<K>> {
+    let unfit = || policy.blame(Error::Config("warm holds a key that does not fit the key's type".into()));
+    policy.warm().iter().map(|parts| K::from_parts(parts).ok_or_else(unfit)).collect()
 }
 
 /// The value that `tags` give to the column that `template` names.
@@ -53,13 +152,26 @@ fn value_for<'a>(template: &Tag, tags: &'a [Tag]) -> Option<&'a str> {
     same_table.filter_map(Tag::column_and_value).find(|(theirs, _)| *theirs == column).map(|(_, value)| value)
 }
 
-impl<K: Key, V: Value> AnyCache for Inner<K, V> {
-    fn policy(&self) -> Policy {
-        self.setup.load().policy.clone()
+impl<K: Key, V: Value> GuardCache for OpenCache<K, V> {
+    /// A row from its query means yes, and so does `true` from its loader.
+    fn admits(&self, key: Parts, start: Moment, mut options: ReadOptions) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(async move {
+            let key = K::from_parts(&key)
+                .ok_or_else(|| Error::Input("it does not fit the guard's key type".into()))?;
+            // A guard that only code names does not know that it is one, so its freshness was never checked. Unless the
+            // log proves it, no settle reaches it, and it has to be read strictly.
+            if !self.settings().mode().is_proved_by_log() {
+                options.bound = Duration::ZERO;
+            }
+            let value = Reader::new(&self.state, start, options, None).read(&key).await?.value;
+            Ok(value.is_some_and(|value| is_true(&value) || self.has_query() && has_rows(&value)))
+        })
     }
+}
 
-    fn is_named(&self, name: &str) -> bool {
-        self.setup.load().policy.name == name
+impl<K: Key, V: Value> AnyCache for OpenCache<K, V> {
+    fn settings(&self) -> Arc<Settings> {
+        self.state.settings()
     }
 
     fn has_query(&self) -> bool {
@@ -67,109 +179,60 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
     }
 
     fn is_closed(&self) -> bool {
-        self.tasks.is_stopped() && !self.node.tasks.is_stopped()
-    }
-
-    fn is_removed(&self) -> bool {
-        matches!(self.setup.load().standing, Standing::Removed)
-    }
-
-    fn fault(&self) -> Option<Error> {
-        if let Standing::Refused(refusal) = &self.setup.load().standing {
-            Some(refusal.clone())
-        } else {
-            None
-        }
+        self.state.tasks().is_stopped() && !self.state.context().tasks().is_stopped()
     }
 
     fn plan_reload(self: Arc<Self>, configured: &Configured) -> Result<Reload> {
-        let old = self.setup.load_full();
-        let (name, was_refused) = (&old.policy.name, self.fault().is_some());
-        let setup = |policy, query| {
-            Setup::new(&self.node, policy, query, self.prober.is_some(), Self::type_name(!self.has_query()))
-        };
-        let removed = || {
-            let mut removed = setup(old.policy.clone(), None)?;
-            removed.standing = Standing::Removed;
-            Ok(removed)
-        };
-        let new = match (&self.coded, configured.find_query(name)) {
-            (Some(coded), _) => match configured.with_code(name, coded.clone()) {
-                Ok(policy) => setup(policy, None),
-                // Only the configuration defined it, so it goes with its section, as a query cache does.
-                Err(_) if *coded == CacheConfig::default() => removed(),
-                Err(error) => Err(error),
-            },
-            (None, Some((policy, query))) => match setup(policy.clone(), Some(query.clone())) {
-                // A fault that shows only now that there is a plan must not hold up the other caches.
-                Err(error) if was_refused => setup(policy.clone(), Some(Err(error))),
-                planned => planned,
-            },
-            (None, None) => removed(),
-        }?;
-        let (was, is) = (&old.policy, &new.policy);
-        let keeps_entries = new.definition == old.definition
-            && std::mem::discriminant(&new.standing) == std::mem::discriminant(&old.standing)
-            && (is.ttl >= was.ttl && is.negative_ttl >= was.negative_ttl)
-            && (is.config.hash_keys, is.is_shared()) == (was.config.hash_keys, was.is_shared())
-            // Values that loaders built from this cache were shown to viewers by the old guard.
-            && is.guard == was.guard;
-        let policy = (!matches!(new.standing, Standing::Removed)).then(|| new.policy.clone());
-        let warm = if was_refused { Self::warm_keys(&new).unwrap_or_default() } else { Vec::new() };
+        let old = self.settings();
+        let new = self.settings_under(configured, &old)?;
+        let keeps_entries = new.keeps_entries_of(&old);
+        let policy = (!new.is_removed()).then(|| new.policy().clone());
+        let warm_keys = old.refusal().and_then(|_| warm_keys(new.policy()).ok()).unwrap_or_default();
         let apply = move || {
-            let (history, whole_cache) = (&self.node.follower.history, [new.tag.id()]);
+            let (context, whole_cache) = (self.state.context(), [new.tag().id()]);
             if new.wants_lease() {
-                self.node.follower.want_lease();
+                context.follower().want_lease();
             }
-            // Void the entries before the swap, so that the new policy never serves an old one. Void them again
-            // afterwards, because a load that started under the old policy may have finished in between.
-            let void = || (!keeps_entries).then(|| history.void(whole_cache, false));
-            void();
-            let new = Arc::new(new);
-            self.memory.adopt(&new);
-            self.setup.store(new);
-            if void().is_some() {
-                self.memory.clear();
+            if keeps_entries {
+                self.state.replace_settings(new);
+            } else {
+                // Void the entries before the swap, so that the new policy never serves an old one. Void them again
+                // afterwards, because a load that started under the old policy may have finished in between.
+                context.history().void(whole_cache, Stamps::Trust);
+                self.state.replace_settings(new);
+                context.history().void(whole_cache, Stamps::Trust);
+                self.state.memory().clear();
             }
-            self.warm_in_background(warm);
+            self.warm_in_background(warm_keys);
         };
         Ok(Reload { policy, apply: Box::new(apply) })
     }
 
-    fn admits(
-        self: Arc<Self>,
-        key: Parts,
-        start: Moment,
-        demand: Demand,
-    ) -> BoxFuture<'static, Result<bool>> {
-        Box::pin(self.says_yes(key, start, demand))
-    }
-
     fn missed_by(&self, tags: &[Tag]) -> Option<Tag> {
-        let setup = self.setup.load();
+        let settings = self.settings();
         let missed = |template: &Tag| {
             template.column_and_value().is_some()
                 && tags.iter().any(|tag| tag.table_name() == template.table_name())
                 && value_for(template, tags).is_none()
         };
-        setup.templates().iter().any(|template| missed(template.tag())).then(|| setup.tag.clone())
+        settings.templates().iter().any(|template| missed(template.tag())).then(|| settings.tag().clone())
     }
 
     fn outcome_of(&self, tags: &[Tag]) -> EventOutcome {
-        let setup = self.setup.load();
-        let templates = setup.templates();
+        let settings = self.settings();
+        let templates = settings.templates();
         let part = |index| {
             let mut giving = templates.iter().filter(|template| template.parameter() == Some(index));
             giving.find_map(|template| value_for(template.tag(), tags)).map(Part::from)
         };
-        let by_own_tag =
-            value_for(&Tag::row(setup.tag.table_name(), "", ""), tags).and_then(|text| text.parse().ok());
+        let by_own_tag = value_for(&Tag::row(settings.tag().table_name(), "", ""), tags)
+            .and_then(|text| text.parse().ok());
         let parts: Parts = by_own_tag.unwrap_or_else(|| (0..).map_while(part).collect());
         let Some(key) = K::from_parts(&parts).filter(|_| !parts.is_empty()) else {
             return EventOutcome::Miss;
         };
-        let mut shard = self.memory.lock(&key);
-        match shard.peek(&key).map(|entry| self.node.follower.history.spares(&entry.proof)) {
+        let mut shard = self.state.memory().lock(&key);
+        match shard.peek(&key).map(|entry| entry.proof().is_untouched(self.state.context().history())) {
             None => EventOutcome::Miss,
             Some(true) => EventOutcome::KeptCurrent,
             Some(false) => {
@@ -180,89 +243,35 @@ impl<K: Key, V: Value> AnyCache for Inner<K, V> {
     }
 
     fn report(&self) -> CacheReport {
-        let (setup, (entries, bytes)) = (self.setup.load(), self.memory.usage());
-        let templates = setup.templates();
-        let tables: std::collections::BTreeSet<_> =
-            templates.iter().map(|it| it.tag().table_name()).collect();
+        let (settings, usage) = (self.settings(), self.state.memory().usage());
+        let (policy, templates) = (settings.policy(), settings.templates());
+        let tables: BTreeSet<_> = templates.iter().map(|template| template.tag().table_name()).collect();
         CacheReport {
-            name: setup.policy.name.clone(),
-            freshness: setup.policy.freshness,
-            ttl: Span(setup.policy.ttl),
-            proof: format!("{:?}", setup.basis).to_lowercase(),
+            name: policy.name().to_owned(),
+            freshness: policy.freshness(),
+            ttl: Span(policy.ttl()),
+            proof: settings.mode().name().to_owned(),
             dependencies: templates.iter().map(ToString::to_string).collect(),
             tables: tables.into_iter().map(Into::into).collect(),
-            entries,
-            bytes,
-            max_bytes: setup.policy.max_memory,
-            breaker_open: self.breaker.is_open(),
-            reads: self.stats.reads(),
-            counts: self.stats.counts(),
+            entries: usage.entries,
+            bytes: usage.bytes,
+            max_bytes: policy.max_memory(),
+            breaker_open: self.state.breaker().is_open(),
+            reads: self.state.stats().reads(),
+            counts: self.state.stats().counts(),
         }
     }
 
-    fn explain(&self, subject: &Subject, now: Moment, watermark: Moment) -> Result<Explanation> {
-        let (setup, follower) = (self.setup.load(), &self.node.follower);
-        let templates = setup.templates();
-        let (name, declared, dependencies) = match subject {
-            Subject::Key(parts) => {
-                let named =
-                    setup.bind(&self.node, parts.clone()).map_err(|error| setup.policy.blame(error))?;
-                let filled = templates.iter().map(|template| template.describe(&named.parts));
-                (named.name.to_string(), Some(named.inputs), filled.collect::<Result<_>>()?)
-            }
-            Subject::Digest(digest) => {
-                (digest.clone(), None, templates.iter().map(ToString::to_string).collect())
-            }
-        };
-        let key: TagId = setup.tag.id().row("", &name);
-        let stored = self.memory.find(|entry| (entry.proof.inputs.key == key).then(|| entry.entry()));
-        let mut need = setup.need(&self.node, now, &Demand::NONE);
-        need.watermark = if setup.basis == Basis::Log { watermark } else { Moment::NEVER };
-        let (state, why) = match stored.as_ref().map(|entry| entry.proof.judge(&need, &follower.history)) {
-            None => {
-                ("not-stored", "Nothing is in memory, so the next read asks the shared tier or the source.")
-            }
-            Some(Verdict::Current(_)) => ("current", setup.basis.why_current()),
-            Some(Verdict::Changed) => {
-                ("changed", "Something that it depends on changed, so the next read reloads.")
-            }
-            Some(Verdict::Expired) => ("expired", "Its TTL has run out, so the next read reloads."),
-            Some(Verdict::Unproved) => ("unproved", "The next read must first prove it, or else reload."),
-        };
-        let proof = stored.as_ref().map(|entry| &entry.proof);
-        let inputs = proof.map(|proof| proof.inputs.clone()).or(declared);
-        let wall = |at: Moment| SystemTime::now() + at.since(now) - now.since(at);
-        let mut drift = self.findings.lock().drift.clone();
-        drift.sort_by_key(|drift| drift.key != name);
-        Ok(Explanation {
-            state: state.into(),
-            why: why.into(),
-            holds: stored.as_ref().map(|entry| kind(entry).into()),
-            version: proof.and_then(|proof| proof.inputs.version()),
-            loaded: proof.map(|proof| proof.proved.get()).filter(|at| *at != Moment::NEVER).map(wall),
-            expires: proof.map(|proof| wall(proof.expires)),
-            changes: follower
-                .timeline
-                .find(CHANGES_SHOWN, |id| inputs.as_ref().is_some_and(|all| all.watch(id))),
-            dependencies,
-            drift,
-        })
+    fn explain(&self, subject: &Subject, start: Start) -> Result<Explanation> {
+        explain(&self.state, subject, start, self.auditor.drift())
     }
 
-    fn audit(self: Arc<Self>, sample: usize) -> BoxFuture<'static, Audit> {
-        Box::pin(self.compare(sample))
+    fn audit(&self, sample: usize) -> BoxFuture<'static, Audit> {
+        Box::pin(self.auditor.clone().audit(sample))
     }
 
     fn sweep(&self, now: Moment) {
-        let grace = self.setup.load().policy.grace.unwrap_or_default();
-        self.memory.retain(|proof| proof.expires.plus(grace) > now);
-    }
-}
-
-fn kind<V>(entry: &Entry<V>) -> &'static str {
-    match entry.content {
-        Content::Found(_) => "value",
-        Content::Absent => "absent",
-        Content::Hidden => "hidden",
+        let grace = self.settings().policy().grace().unwrap_or_default();
+        self.state.memory().retain(|proof| proof.expires().plus(grace) > now);
     }
 }

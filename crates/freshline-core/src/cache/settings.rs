@@ -7,113 +7,83 @@ use compact_str::{CompactString, format_compact};
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
-use super::AnyCache;
-use super::scope::Scope;
-use crate::backend::{Binding, Columns, Dependency, Position, Query};
-use crate::clock::Moment;
-use crate::entry::Need;
-use crate::inputs::Inputs;
-use crate::node::{Context, Planned, Revision};
-use crate::{Error, Freshness, Part, Parts, Policy, Reason, Result, Tag, TagId, Template, Token, limits};
+use super::context::Context;
+use super::guard::GuardCache;
+use super::nesting::CacheId;
+use super::options::ReadOptions;
+use crate::backend::{Binding, Columns, Dependency, Query};
+use crate::freshness::{Approval, Inputs, Mode, Need, Proof, Revision, Start, Watermark};
+use crate::model::Content;
+use crate::{
+    Error, Freshness, Outcome, Parts, Policy, Read, Reason, Result, Tag, Template, Tier, Version, limits,
+};
 
 /// A longer key is named by its digest, in tags and in the shared tier.
 const LONGEST_NAME: usize = 200;
 
-/// What proves a cache's entries once their load is too old to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Basis {
-    Log,
-    Probe,
-    Ttl,
-}
+/// A cache's query, or why the database refuses it for now.
+pub(crate) type Planned = Result<Arc<dyn Query>>;
 
-impl Basis {
-    /// Why an entry that passes the rule is served, for `explain`.
-    pub(super) fn why_current(self) -> &'static str {
-        match self {
-            Self::Log => "No change that it depends on has come since it was loaded.",
-            Self::Probe => {
-                "Its version was checked within its freshness, so it is served. The source may have changed since."
-            }
-            Self::Ttl => {
-                "It is within its TTL, so it is served even if the source has changed: a \"ttl\" cache ignores \
-                 the database's changes."
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn reason(self) -> Reason {
-        match self {
-            Self::Log => Reason::ProvedByLog,
-            Self::Probe => Reason::ProvedByVersion,
-            Self::Ttl => Reason::WithinTtl,
-        }
-    }
-}
-
-/// What one read asks for beyond its cache's promise.
-#[derive(Debug, Clone)]
-pub(crate) struct Demand {
-    /// The most staleness that it takes. Zero is strict.
-    pub(super) bound: Duration,
-    pub(super) after: Option<Box<Position>>,
-    pub(super) bypass: bool,
-    pub(super) viewer: Option<Part>,
-    /// The value goes to nobody, so no guard is asked.
-    pub(super) unguarded: bool,
-    /// The loader that reads through its `Load`.
-    pub(super) parent: Option<Arc<Scope>>,
-}
-
-impl Demand {
-    pub(super) const NONE: Self = Self {
-        bound: Duration::MAX,
-        after: None,
-        bypass: false,
-        viewer: None,
-        unguarded: false,
-        parent: None,
-    };
-    pub(super) const STRICT: Self = Self {
-        bound: Duration::ZERO,
-        after: None,
-        bypass: false,
-        viewer: None,
-        unguarded: false,
-        parent: None,
-    };
-
-    pub(super) fn follow(&mut self, token: Token) {
-        // No node reaches this position, so a garbled token, or two of different epochs, cost a barrier.
-        let unreachable = Position { horizon: u64::MAX, ..Position::default() };
-        let both = |after: Position| match self.after.take() {
-            Some(before) if before.reaches(&after) => Some(*before),
-            Some(before) if !after.reaches(&before) => None,
-            _ => Some(after),
-        };
-        let after = token.0.map(|claim| claim.stamp.position).and_then(both);
-        self.after = Some(Box::new(after.unwrap_or(unreachable)));
-    }
+/// What a cache's code fixes, so that no reload changes it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Signature {
+    /// The Rust types that are part of the cache's definition.
+    pub(super) types: &'static str,
+    pub(super) has_probe: bool,
 }
 
 /// A key that the cache accepts.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Named {
+pub(crate) struct CheckedKey {
     /// In its one spelling.
-    pub(super) parts: Parts,
+    parts: Parts,
     /// As it appears in tags, reports and the shared tier.
-    pub(super) name: CompactString,
-    /// What the cache declares for it.
-    pub(super) inputs: Inputs,
+    name: CompactString,
+    /// What the cache declares that its entry depends on.
+    inputs: Inputs,
     /// Its version will be that of the row that its first dependency names.
-    pub(super) versioned: bool,
-    pub(super) covered: bool,
+    is_versioned: bool,
+    /// False while a trigger is missing, so that the node could miss a change to it.
+    is_covered: bool,
+}
+
+impl CheckedKey {
+    pub(crate) fn parts(&self) -> &Parts {
+        &self.parts
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn inputs(&self) -> &Inputs {
+        &self.inputs
+    }
+
+    pub(crate) fn is_covered(&self) -> bool {
+        self.is_covered
+    }
+
+    /// The row whose version the entry carries, if there is one.
+    pub(super) fn versioned_row(&self) -> Option<Dependency> {
+        self.inputs.dependencies().next().filter(|_| self.is_versioned)
+    }
+
+    /// The declared inputs of a value that was loaded at `version`.
+    pub(super) fn inputs_at(&self, version: Option<Version>) -> Inputs {
+        let mut inputs = self.inputs.clone();
+        match version {
+            Some(version) if self.is_versioned => inputs.set_row_version(version),
+            Some(version) => inputs.set_version(version),
+            None => {}
+        }
+        inputs
+    }
 }
 
 /// Whether a cache can be read.
 #[derive(Debug, Clone)]
-pub(super) enum Standing {
+pub(crate) enum Standing {
     InForce,
     /// Its query has no plan. The node keeps asking the database for one.
     Refused(Error),
@@ -121,188 +91,262 @@ pub(super) enum Standing {
     Removed,
 }
 
-pub(super) struct Setup {
-    pub(super) policy: Policy,
-    pub(super) query: Option<Arc<dyn Query>>,
-    pub(super) basis: Basis,
+pub(crate) struct Settings {
+    policy: Policy,
+    query: Option<Arc<dyn Query>>,
+    id: CacheId,
     /// A hash of all that defines a value. Entries are shared only under equal definitions.
-    pub(super) definition: u64,
+    definition: u64,
     /// The table of this cache's own tags.
-    pub(super) tag: Tag,
-    pub(super) revision: Revision,
-    pub(super) standing: Standing,
-    pub(super) guard: OnceLock<Weak<dyn AnyCache>>,
+    tag: Tag,
+    standing: Standing,
+    guard: OnceLock<Weak<dyn GuardCache>>,
+    /// The policy's, worked out once because every hit reads it.
     bound: Duration,
-    pub(super) tag_id: TagId,
     shared_prefix: String,
 }
 
-impl Setup {
+impl Settings {
     pub(super) fn new(
-        node: &Context,
+        context: &Context,
         policy: Policy,
         query: Option<Planned>,
-        has_probe: bool,
-        type_name: &str,
+        signature: Signature,
     ) -> Result<Self> {
         let (query, standing) = match query.transpose() {
             Ok(query) => (query, Standing::InForce),
             Err(refusal) => (None, Standing::Refused(refusal)),
         };
-        let basis = match policy.freshness {
-            Freshness::Ttl => Basis::Ttl,
-            _ if has_probe || query.as_ref().is_some_and(|query| query.has_probe()) => Basis::Probe,
-            _ => Basis::Log,
+        let mode = match policy.freshness() {
+            Freshness::Ttl => Mode::Ttl,
+            _ if signature.has_probe || query.as_ref().is_some_and(|query| query.has_probe()) => Mode::Probe,
+            _ if context.has_triggers() => Mode::Triggers,
+            _ => Mode::Announcements,
         };
-        if basis == Basis::Probe && policy.decides_access() && policy.freshness != Freshness::Strict {
+        if mode == Mode::Probe && policy.decides_access() && policy.freshness() != Freshness::Strict {
             return Err(policy.blame(Error::Config(
                 "freshness must be \"strict\" for a guard or a visible_column that is proved by versions, \
                  since settle does not reach it"
                     .into(),
             )));
         }
-        if basis == Basis::Log {
-            let mut declared = policy.config.depends_on.iter().flatten();
-            declared
-                .try_for_each(|each| node.check_announced(each.tag()))
-                .map_err(|error| policy.blame(error))?;
+        if mode.is_proved_by_log() {
+            for template in policy.config().depends_on.iter().flatten() {
+                context.resolver().check_announced(template.tag()).map_err(|error| policy.blame(error))?;
+            }
         }
-        let defining = serde_json::json!([
-            policy.defining(),
-            type_name,
-            basis as u8,
-            node.source.as_ref().map(|source| source.identity()),
-        ]);
+        let database = context.source().map(|source| source.identity());
+        let defining = serde_json::json!([policy.defining(), signature.types, mode.code(), database]);
         let definition = xxhash_rust::xxh3::xxh3_64(defining.to_string().as_bytes());
-        let tag = cache_tag(&policy.name);
-        let place: Parts = [node.namespace.as_str(), policy.name.as_str()].into_iter().collect();
+        let tag = cache_tag(policy.name());
+        let place: Parts = [context.namespace(), policy.name()].into_iter().collect();
         Ok(Self {
             shared_prefix: format!("freshline:{place}:{definition:016x}"),
             bound: policy.bound(),
-            tag_id: tag.id(),
-            revision: Revision::of(&policy),
+            id: CacheId { tag: tag.id(), mode, revision: Revision::of(&policy) },
             standing,
             guard: OnceLock::new(),
             policy,
             query,
-            basis,
             definition,
             tag,
         })
     }
 
-    /// Whether a settle should wait for this node because of this cache. Strict reads look at the log anyway.
-    pub(super) fn wants_lease(&self) -> bool {
-        self.basis != Basis::Log || self.policy.freshness != Freshness::Strict
+    pub(super) fn into_removed(self) -> Self {
+        Self { standing: Standing::Removed, ..self }
     }
 
-    /// Fixes what a read that began at `start` needs.
     #[inline]
-    pub(super) fn need(&self, node: &Context, start: Moment, demand: &Demand) -> Need {
-        let bound = self.bound.min(demand.bound);
-        let (at, watermark) = match self.basis {
-            Basis::Log => node.follower.needed(start, bound, demand.after.as_deref()),
-            Basis::Probe | Basis::Ttl => (start.minus(bound).next(), Moment::NEVER),
-        };
-        Need { start, at, watermark, step: node.follower.history.step() }
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    #[inline]
+    pub(crate) fn mode(&self) -> Mode {
+        self.id.mode
+    }
+
+    pub(crate) fn query(&self) -> Option<&dyn Query> {
+        self.query.as_deref()
+    }
+
+    pub(crate) fn id(&self) -> CacheId {
+        self.id
+    }
+
+    pub(crate) fn definition(&self) -> u64 {
+        self.definition
+    }
+
+    pub(crate) fn tag(&self) -> &Tag {
+        &self.tag
+    }
+
+    pub(crate) fn standing(&self) -> &Standing {
+        &self.standing
+    }
+
+    pub(crate) fn is_removed(&self) -> bool {
+        matches!(self.standing, Standing::Removed)
+    }
+
+    /// Why it cannot be read, although the configuration has it.
+    pub(crate) fn refusal(&self) -> Option<&Error> {
+        if let Standing::Refused(refusal) = &self.standing { Some(refusal) } else { None }
+    }
+
+    /// Whether a settle should wait for this node because of this cache. Strict reads look at the log anyway.
+    pub(super) fn wants_lease(&self) -> bool {
+        !self.mode().is_proved_by_log() || self.policy.freshness() != Freshness::Strict
+    }
+
+    /// Whether entries that were stored under `old` may be served under these settings.
+    pub(super) fn keeps_entries_of(&self, old: &Self) -> bool {
+        let (was, is) = (&old.policy, &self.policy);
+        self.definition == old.definition
+            && std::mem::discriminant(&self.standing) == std::mem::discriminant(&old.standing)
+            && (is.ttl() >= was.ttl() && is.negative_ttl() >= was.negative_ttl())
+            && (is.config().hash_keys, is.is_shared()) == (was.config().hash_keys, was.is_shared())
+            // Values that loaders built from this cache were shown to viewers by the old guard.
+            && is.guard() == was.guard()
+    }
+
+    /// The cache that answers as the guard. `find` is only called until it has given one that is still open.
+    pub(super) fn guard_cache(
+        &self,
+        find: impl FnOnce() -> Result<Arc<dyn GuardCache>>,
+    ) -> Result<Arc<dyn GuardCache>> {
+        let guard = self.guard.get().and_then(Weak::upgrade).map_or_else(find, Ok)?;
+        self.guard.get_or_init(|| Arc::downgrade(&guard));
+        Ok(guard)
+    }
+
+    /// Fixes what a read of this cache needs.
+    #[inline]
+    pub(super) fn need(&self, context: &Context, start: Start, options: &ReadOptions) -> Need {
+        let bound = self.bound.min(options.bound);
+        Need::new(self.mode(), start.at, bound, context.history(), || match start.has_caught_up() {
+            true => Watermark::Unleased(start.watermark),
+            false => context.follower().watermark_for(start.at, bound, options.after.as_deref()),
+        })
+    }
+
+    /// The answer of a memory hit, without its value.
+    #[inline]
+    pub(super) fn hit<V>(&self, content: Content<&V>) -> Read<V> {
+        match content {
+            Content::Hidden => Read::empty(Outcome::NotVisible, Tier::Memory, Reason::Hidden),
+            _ => Read::empty(Outcome::HitCurrent, Tier::Memory, self.mode().reason()),
+        }
+    }
+
+    /// The answer of a memory hit. Every other answer with a value starts from it.
+    #[inline]
+    pub(super) fn answer<V: Clone>(
+        &self,
+        content: Content<&V>,
+        proof: &Proof,
+        approval: Approval,
+    ) -> Read<V> {
+        let mut read = self.hit(content);
+        read.value = content.value().cloned();
+        read.version = proof.inputs().version().filter(|_| read.outcome != Outcome::NotVisible);
+        read.age = approval.age();
+        if self.policy.downstream().is_some() {
+            read.surrogate_keys =
+                proof.inputs().all().flat_map(|dependency| dependency.tag.watches()).collect();
+            read.surrogate_keys.sort_unstable();
+            read.surrogate_keys.dedup();
+        }
+        read
     }
 
     pub(super) fn templates(&self) -> Vec<Template> {
-        let declared = || self.policy.config.depends_on.clone().unwrap_or_default();
+        let declared = || self.policy.config().depends_on.clone().unwrap_or_default();
         self.query.as_ref().map_or_else(declared, |query| query.templates())
     }
 
     /// Checks a key, and works out what its entry depends on.
-    pub(super) fn bind(&self, node: &Context, parts: Parts) -> Result<Named> {
+    pub(crate) fn check_key(&self, context: &Context, parts: Parts) -> Result<CheckedKey> {
         match &self.standing {
             Standing::InForce => {}
             Standing::Refused(refusal) => return Err(refusal.clone()),
             Standing::Removed => return Err(Error::Config("it was removed from the configuration".into())),
         }
-        // A value stored now would hear of no change.
-        if node.follower.has_stopped() {
+        // The node no longer follows the log, so a value that it stored now would never be voided.
+        if context.follower().has_stopped() {
             return Err(Error::stopped());
         }
         parts.check_limits()?;
-        let Binding { key, mut dependencies, versioned, covered } = match &self.query {
+        let Binding { key, dependencies, versioned, covered } = match &self.query {
             Some(query) => query.bind(&parts)?,
-            None => self.bind_declared(node, parts)?,
+            None => self.bind_declared(context, parts)?,
         };
-        dependencies.iter_mut().for_each(|dependency| self.narrow(node, dependency));
-        let name = key_name(&key, self.policy.config.hash_keys == Some(true));
-        let mut inputs = Inputs::new(self.tag_id.row("", &name), dependencies);
-        inputs.keep_private(!self.policy.is_shared());
-        Ok(Named { parts: key, name, inputs, versioned, covered: covered || self.basis != Basis::Log })
+        let name =
+            if self.policy.config().hash_keys == Some(true) { key_digest(&key) } else { key_name(&key) };
+        let dependencies = dependencies.into_iter().map(|dependency| self.as_watched(dependency));
+        let mut inputs = Inputs::new(self.id.tag.row("", &name), dependencies);
+        if !self.policy.is_shared() {
+            inputs.keep_private();
+        }
+        let is_covered = covered || !self.mode().is_proved_by_log();
+        Ok(CheckedKey { parts: key, name, inputs, is_versioned: versioned, is_covered })
     }
 
-    fn bind_declared(&self, node: &Context, key: Parts) -> Result<Binding> {
-        let mut bound = Binding { key, dependencies: SmallVec::new(), versioned: false, covered: true };
-        for template in self.policy.config.depends_on.iter().flatten() {
-            let tag = template.fill(&bound.key)?;
-            let (dependency, covered) = match template.columns() {
-                _ if self.basis != Basis::Log => node.depend(&tag)?,
-                [] => node.rely_on(&tag, true)?,
-                names => {
-                    let (dependency, covered) = node.depend(&tag)?;
-                    let columns = node
-                        .follower
-                        .log
-                        .triggers()
-                        .map_or(Ok(Columns::ALL), |it| it.resolve_columns(&tag, names))?;
-                    (Dependency { columns, ..dependency }, covered)
-                }
+    /// Fills in `depends_on` for `key`.
+    fn bind_declared(&self, context: &Context, key: Parts) -> Result<Binding> {
+        let (config, resolver) = (self.policy.config(), context.resolver());
+        let mut binding = Binding { key, dependencies: SmallVec::new(), versioned: false, covered: true };
+        for template in config.depends_on.iter().flatten() {
+            let tag = template.fill(&binding.key)?;
+            let resolved = match self.mode().is_proved_by_log() {
+                true => resolver.resolve_declared(template, &tag)?,
+                false => resolver.resolve(&tag)?,
             };
-            bound.dependencies.push(dependency);
-            bound.covered &= covered;
+            binding.dependencies.push(resolved.dependency());
+            binding.covered &= resolved.covered;
         }
-        let names_a_row = bound.dependencies.first().is_some_and(|first| first.tag != first.tag.any_row());
-        let config = &self.policy.config;
+        let names_a_row = binding.dependencies.first().is_some_and(|first| first.tag != first.tag.any_row());
         let first = config.depends_on.iter().flatten().next().zip(config.version_column.as_ref());
-        bound.versioned = names_a_row
-            && first.is_some_and(|(first, column)| {
-                first.tag().is_own()
-                    || node
-                        .follower
-                        .log
-                        .triggers()
-                        .is_none_or(|triggers| triggers.is_versioned_by(first.tag(), column))
-            });
-        Ok(bound)
+        binding.versioned =
+            names_a_row && first.is_some_and(|(first, column)| resolver.is_versioned_by(first.tag(), column));
+        Ok(binding)
     }
 
     /// Adds to `learned` the tags that a loader or a client gave with its value, and says whether triggers cover
     /// them all.
-    pub(super) fn learn(&self, node: &Context, tags: &[Tag], learned: &mut Vec<Dependency>) -> Result<bool> {
+    pub(super) fn learn(
+        &self,
+        context: &Context,
+        tags: &[Tag],
+        learned: &mut Vec<Dependency>,
+    ) -> Result<bool> {
+        let (resolver, by_log) = (context.resolver(), self.mode().is_proved_by_log());
         let mut are_covered = true;
         for tag in tags {
-            if self.basis != Basis::Log {
-                learned.push(node.depend(tag)?.0);
-                continue;
-            }
-            node.check_announced(tag)?;
-            let (dependency, covered) = node.rely_on(tag, false)?;
-            learned.push(dependency);
-            are_covered &= covered;
+            let resolved = if by_log { resolver.resolve_learned(tag)? } else { resolver.resolve(tag)? };
+            learned.push(resolved.dependency());
+            are_covered &= resolved.covered || !by_log;
         }
         Ok(are_covered)
     }
 
-    /// Sets which kinds of change touch a dependency. A cache that the log does not prove hears only
-    /// invalidations.
-    pub(super) fn narrow(&self, node: &Context, dependency: &mut Dependency) {
-        let by_trigger =
-            self.basis == Basis::Log && node.watches_tables && dependency.columns != Columns::INVALIDATED;
-        dependency.columns = match by_trigger {
+    /// The dependency, with the kinds of change that touch it in this cache. Only a cache that follows triggers
+    /// hears of more than invalidations.
+    pub(super) fn as_watched(&self, dependency: Dependency) -> Dependency {
+        let columns = match self.mode() == Mode::Triggers && dependency.columns != Columns::INVALIDATED {
             true => dependency.columns | Columns::EXISTENCE | Columns::INVALIDATED,
             false => Columns::INVALIDATED,
         };
+        Dependency { columns, ..dependency }
     }
 
-    /// Adds dependencies that were learned during a load. Too many give way to their whole tables.
-    pub(super) fn extend(&self, node: &Context, inputs: &mut Inputs, mut learned: Vec<Dependency>) {
+    /// Adds dependencies that were learned during a load. If they are too many, their whole tables stand in.
+    pub(super) fn add_learned(&self, inputs: &mut Inputs, mut learned: Vec<Dependency>) {
         let too_many = learned.len() > limits::DEPENDENCIES;
         for dependency in &mut learned {
-            self.narrow(node, dependency);
+            *dependency = self.as_watched(*dependency);
             dependency.tag = if too_many { dependency.tag.any_row() } else { dependency.tag };
         }
         learned.sort_unstable_by_key(|dependency| (dependency.tag, dependency.columns.bits()));
@@ -310,30 +354,35 @@ impl Setup {
         inputs.extend(learned);
     }
 
-    pub(super) fn key_tag(&self, named: &Named) -> Tag {
-        Tag::row(self.tag.table_name(), "", &named.name)
+    /// The tag that invalidates one key.
+    pub(crate) fn key_tag(&self, key: &CheckedKey) -> Tag {
+        Tag::row(self.tag.table_name(), "", &key.name)
     }
 
     /// The entry's key in the shared tier, now.
-    pub(super) fn shared_key(&self, node: &Context, named: &Named) -> String {
-        let mut key = self.shared_prefix.clone();
-        // A stamp from the database's own log tells it from a restored copy. Any other entry needs its key to.
-        let is_stamped = self.basis == Basis::Log && node.watches_tables;
-        match node.source.as_ref().filter(|_| !is_stamped).map_or(0, |source| source.incarnation()) {
+    pub(super) fn shared_key(&self, context: &Context, key: &CheckedKey) -> String {
+        let mut text = self.shared_prefix.clone();
+        // A restored copy of the database must not share entries with the original. A stamp from the database's own
+        // log tells the two apart. In every other mode the key has to.
+        let source = context.source().filter(|_| self.mode() != Mode::Triggers);
+        match source.map_or(0, |source| source.incarnation()) {
             0 => {}
-            incarnation => key.push_str(&format_compact!("-{incarnation:x}")),
+            incarnation => text.push_str(&format_compact!("-{incarnation:x}")),
         }
         // A key with no parts must differ from a key with one empty part.
-        key.extend([if named.parts.is_empty() { "" } else { ":" }, &named.name]);
-        key
+        text.extend([if key.parts.is_empty() { "" } else { ":" }, &key.name]);
+        text
     }
 
-    /// The life of a new entry. Jitter only ever shortens it.
-    pub(super) fn life(&self, found: bool) -> Duration {
-        let longest = if found { self.policy.ttl } else { self.policy.negative_ttl };
-        Duration::from_nanos(
-            (longest.as_nanos() as u64 as f64 * (1.0 - self.policy.jitter * fastrand::f64())) as u64,
-        )
+    /// The TTL that applies to `content`.
+    pub(super) fn longest_life<V>(&self, content: &Content<V>) -> Duration {
+        if matches!(content, Content::Found(_)) { self.policy.ttl() } else { self.policy.negative_ttl() }
+    }
+
+    /// The life of a new entry: its TTL, less a random share of up to `jitter`.
+    pub(super) fn life<V>(&self, content: &Content<V>) -> Duration {
+        let longest = self.longest_life(content).as_nanos() as u64 as f64;
+        Duration::from_nanos((longest * (1.0 - self.policy.jitter() * fastrand::f64())) as u64)
     }
 }
 
@@ -342,15 +391,19 @@ pub(crate) fn cache_tag(name: &str) -> Tag {
     Tag::table(&format_compact!("@cache:{name}"))
 }
 
-/// A key as text, or its digest. A digest starts with `%S`, which no key's own text does.
-pub(crate) fn key_name(key: &Parts, hashed: bool) -> CompactString {
-    let mut name = CompactString::default();
-    key.spell(|piece| name.push_str(piece));
-    if hashed || name.len() > LONGEST_NAME || name.contains('\0') {
-        let digest = Sha256::digest(name.as_bytes());
-        name = std::iter::once("%S".into())
-            .chain(digest.iter().map(|byte| format_compact!("{byte:02x}")))
-            .collect();
-    }
-    name
+fn key_text(key: &Parts) -> CompactString {
+    let mut text = CompactString::default();
+    key.spell(|piece| text.push_str(piece));
+    text
+}
+
+/// A key as text, or its digest if a tag could not hold that text.
+fn key_name(key: &Parts) -> CompactString {
+    let text = key_text(key);
+    if text.len() > LONGEST_NAME || text.contains('\0') { key_digest(key) } else { text }
+}
+
+/// A digest starts with `%S`, which no key's own text does.
+pub(crate) fn key_digest(key: &Parts) -> CompactString {
+    format_compact!("%S{}", hex::encode(Sha256::digest(key_text(key).as_bytes())))
 }

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Tasks;
 use crate::backend::{Claimed, SharedTier, Stored, Write};
-use crate::breaker::{Breaker, Passage};
-use crate::deadline::within;
+use crate::runtime::{Breaker, Passage, Tasks, within};
 use crate::{Clock, Result};
 
 const PER_CALL: Duration = Duration::from_millis(500);

@@ -3,37 +3,31 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use strum::VariantNames;
 use thread_local::ThreadLocal;
 
 use crate::Outcome;
 
-macro_rules! counts {
-    ($($variant:ident = $name:literal,)+) => {
-        #[derive(Debug, Clone, Copy)]
-        pub(super) enum Count { $($variant,)+ }
-
-        const NAMES: &[&str] = &[$($name),+];
-    };
-}
-
-counts! {
-    SharedHits = "shared-hits",
-    Loads = "loads",
-    LoadErrors = "load-errors",
-    LoadMicros = "load-micros",
-    Joined = "joined",
-    Shed = "shed",
-    Refreshes = "refreshes",
-    Probes = "probes",
-    Evictions = "evictions",
-    Oversized = "oversized",
-    SharedStale = "shared-stale",
-    SharedUnreadable = "shared-unreadable",
-    SharedErrors = "shared-errors",
-    ReplicaLoads = "replica-loads",
-    ReplicaFallbacks = "replica-fallbacks",
-    Audited = "audited",
-    Drift = "drift",
+#[derive(Debug, Clone, Copy, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub(crate) enum Count {
+    SharedHits,
+    Loads,
+    LoadErrors,
+    LoadMicros,
+    Joined,
+    Shed,
+    Refreshes,
+    Probes,
+    Evictions,
+    Oversized,
+    SharedStale,
+    SharedUnreadable,
+    SharedErrors,
+    ReplicaLoads,
+    ReplicaFallbacks,
+    Audited,
+    Drift,
 }
 
 const ERRORS: usize = Outcome::ALL.len();
@@ -41,10 +35,10 @@ const COUNTS: usize = ERRORS + 1;
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Stripe([AtomicU64; COUNTS + NAMES.len()]);
+struct Stripe([AtomicU64; COUNTS + Count::VARIANTS.len()]);
 
 #[derive(Default)]
-pub(super) struct Stats(ThreadLocal<Stripe>);
+pub(crate) struct Stats(ThreadLocal<Stripe>);
 
 impl Stats {
     #[inline]
@@ -53,25 +47,19 @@ impl Stats {
         counter.store(counter.load(Ordering::Relaxed) + by, Ordering::Relaxed);
     }
 
-    /// Counts a read, by its outcome or as an error.
     #[inline]
-    pub(super) fn read(&self, outcome: Option<Outcome>) {
-        self.raise(outcome.map_or(ERRORS, |outcome| outcome as usize), 1);
+    pub(crate) fn read(&self, outcome: Outcome) {
+        self.raise(outcome as usize, 1);
+    }
+
+    pub(crate) fn failed_read(&self) {
+        self.raise(ERRORS, 1);
     }
 
     #[inline]
-    pub(super) fn add(&self, count: Count, by: usize) {
+    pub(crate) fn add(&self, count: Count, by: usize) {
         if by > 0 {
             self.raise(COUNTS + count as usize, by as u64);
-        }
-    }
-
-    /// Counts the entries that made room for a new one, or with `None` that it can never fit.
-    #[inline]
-    pub(super) fn inserted(&self, evicted: Option<usize>) {
-        match evicted {
-            Some(evicted) => self.add(Count::Evictions, evicted),
-            None => self.add(Count::Oversized, 1),
         }
     }
 
@@ -79,7 +67,7 @@ impl Stats {
         self.0.iter().map(|stripe| stripe.0[index].load(Ordering::Relaxed)).sum()
     }
 
-    pub(super) fn total(&self, count: Count) -> u64 {
+    pub(crate) fn total(&self, count: Count) -> u64 {
         self.sum(COUNTS + count as usize)
     }
 
@@ -87,11 +75,11 @@ impl Stats {
         names.zip(first..).map(|(name, index)| (name.to_owned(), self.sum(index))).collect()
     }
 
-    pub(super) fn reads(&self) -> BTreeMap<String, u64> {
+    pub(crate) fn reads(&self) -> BTreeMap<String, u64> {
         self.totals(0, Outcome::ALL.iter().map(|outcome| outcome.as_str()).chain(["error"]))
     }
 
-    pub(super) fn counts(&self) -> BTreeMap<String, u64> {
-        self.totals(COUNTS, NAMES.iter().copied())
+    pub(crate) fn counts(&self) -> BTreeMap<String, u64> {
+        self.totals(COUNTS, Count::VARIANTS.iter().copied())
     }
 }

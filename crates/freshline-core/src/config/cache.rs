@@ -6,21 +6,14 @@ use std::time::Duration;
 
 use serde::de::{self, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use strum::{Display, EnumString, VariantNames};
 
 use super::guard::Guard;
+use super::text::unknown_word;
 use super::units::{Size, Span};
 use crate::Template;
-use crate::words::words;
 
 /// One cache's settings, as written. A missing one takes its default when the node starts.
-///
-/// ```
-/// # use freshline_core::CacheConfig;
-/// # freshline_testkit::example(async |node, _| {
-/// let config = CacheConfig { ttl: Some("15m".parse()?), max_memory: Some("1GB".parse()?), ..Default::default() };
-/// let titles = node.cache::<u64, String>("title").config(config).build()?;
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct CacheConfig {
@@ -80,7 +73,7 @@ pub struct CacheConfig {
 impl CacheConfig {
     /// The cache that `guard` names, if that is well formed.
     pub fn guard_name(&self) -> Option<String> {
-        Some(self.guard.as_deref()?.parse::<Guard>().ok()?.cache)
+        Some(self.guard.as_deref()?.parse::<Guard>().ok()?.cache().to_owned())
     }
 
     /// These settings, with those of `base` where these have none.
@@ -97,13 +90,6 @@ impl CacheConfig {
 }
 
 /// How old an answer may be.
-///
-/// ```
-/// # use freshline_core::Freshness;
-/// # use std::time::Duration;
-/// assert_eq!("2s".parse(), Ok(Freshness::Bounded(Duration::from_secs(2))));
-/// assert_eq!(Freshness::default(), Freshness::Strict);
-/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Freshness {
     /// A read reflects every commit that finished before it began.
@@ -148,81 +134,67 @@ impl FromStr for Freshness {
     }
 }
 
-words! {
-    /// How each row of a query is written.
-    #[derive(Default)]
-    RowFormat {
-        /// With the columns' names, which must differ.
-        #[default]
-        Object = "object",
-        /// The columns in order, so that two may have one name.
-        Array = "array",
-    }
+/// How each row of a query is written.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Display, EnumString, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[strum(parse_err_ty = String, parse_err_fn = unknown_word::<Self>)]
+pub enum RowFormat {
+    /// With the columns' names, which must differ.
+    #[default]
+    Object,
+    /// The columns in order, so that two may have one name.
+    Array,
 }
 
-words! {
-    /// How many rows a query gives.
-    ///
-    /// ```
-    /// # use freshline_core::Rows;
-    /// assert_eq!("many".parse(), Ok(Rows::Many));
-    /// ```
-    #[derive(Default)]
-    Rows {
-        /// An object, or nothing. A second row is an error.
-        #[default]
-        One = "one",
-        /// An array, which may be empty.
-        Many = "many",
-    }
+/// How many rows a query gives.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Display, EnumString, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[strum(parse_err_ty = String, parse_err_fn = unknown_word::<Self>)]
+pub enum Rows {
+    /// An object, or nothing. A second row is an error.
+    #[default]
+    One,
+    /// An array, which may be empty.
+    Many,
 }
 
-words! {
-    /// What a read gives when its load fails.
-    ///
-    /// ```
-    /// # use freshline_core::{CacheConfig, Freshness, OnError};
-    /// let config = CacheConfig { on_error: Some(OnError::Empty), freshness: Some(Freshness::Ttl), ..Default::default() };
-    /// ```
-    #[derive(Default)]
-    OnError {
-        /// The error.
-        #[default]
-        Fail = "fail",
-        /// No value, as `degraded`. It is never stored.
-        Empty = "empty",
-    }
+/// What a read gives when its load fails.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Display, EnumString, VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[strum(parse_err_ty = String, parse_err_fn = unknown_word::<Self>)]
+pub enum OnError {
+    /// The error.
+    #[default]
+    Fail,
+    /// No value, as `degraded`. It is never stored.
+    Empty,
 }
 
-words! {
-    /// A kind of data, with the TTL that suits it.
-    ///
-    /// ```
-    /// # use freshline_core::{CacheConfig, Preset};
-    /// let config = CacheConfig { preset: Some(Preset::Money), ..Default::default() };
-    /// ```
-    Preset {
-        /// Countries, categories: 6 hours.
-        Reference = "reference",
-        /// Names and settings: 20 minutes.
-        Profile = "profile",
-        /// Feature flags: 45 seconds.
-        Flags = "flags",
-        /// Counts and sums: 5 minutes.
-        Aggregate = "aggregate",
-        /// Balances and prices: 10 seconds, and always strict.
-        Money = "money",
-    }
+/// A kind of data, with the TTL that suits it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[strum(parse_err_ty = String, parse_err_fn = unknown_word::<Self>)]
+pub enum Preset {
+    /// Countries, categories: 6 hours.
+    Reference,
+    /// Names and settings: 20 minutes.
+    Profile,
+    /// Feature flags: 45 seconds.
+    Flags,
+    /// Counts and sums: 5 minutes.
+    Aggregate,
+    /// Balances and prices: 10 seconds, and always strict.
+    Money,
 }
 
 impl Preset {
     /// The TTL of a cache that sets none.
-    ///
-    /// ```
-    /// # use freshline_core::Preset;
-    /// # use std::time::Duration;
-    /// assert_eq!(Preset::Flags.ttl(), Duration::from_secs(45));
-    /// ```
     pub fn ttl(self) -> Duration {
         Duration::from_secs(match self {
             Self::Reference => 6 * 3600,
@@ -234,16 +206,9 @@ impl Preset {
     }
 }
 
-crate::serde_as_text!(Freshness);
+crate::serde_as_text!(Freshness, RowFormat, Rows, OnError, Preset);
 
 /// How long HTTP caches may keep a response.
-///
-/// ```
-/// # use freshline_core::{CacheConfig, Downstream};
-/// let downstream = Downstream::Apart { cdn: "60s".parse()?, browser: "10s".parse()? };
-/// let config = CacheConfig { downstream: Some(downstream), ..Default::default() };
-/// # Ok::<(), freshline_core::BoxError>(())
-/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Downstream {

@@ -1,4 +1,4 @@
-//! `guard = "member($1, $viewer)"`.
+//! The setting `guard = "member($1, $viewer)"`, which names a cache that decides access.
 
 use std::str::FromStr;
 
@@ -7,12 +7,17 @@ use crate::{Error, Part, Parts, Result, limits};
 /// The cache that must say yes to a viewer, and how its key is made.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Guard {
-    pub(crate) cache: String,
+    cache: String,
     /// A part of the guarded key, or `None` for the viewer.
     arguments: Vec<Option<usize>>,
 }
 
 impl Guard {
+    pub(crate) fn cache(&self) -> &str {
+        &self.cache
+    }
+
+    /// The key under which the guard is asked whether `viewer` may see `guarded`.
     pub(crate) fn key(&self, guarded: &Parts, viewer: &Part) -> Result<Parts> {
         let part = |argument: &Option<usize>| match *argument {
             None => Ok(viewer.clone()),

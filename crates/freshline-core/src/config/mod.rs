@@ -1,10 +1,17 @@
-//! Settings: as users write them, and as a checked policy.
+//! A cache's settings: as users write them, and as a checked policy.
 
 mod cache;
-pub(crate) mod guard;
+mod guard;
 mod policy;
+mod query_spec;
+mod text;
 mod units;
 
 pub use cache::{CacheConfig, Downstream, Freshness, OnError, Preset, RowFormat, Rows};
+#[cfg(test)]
+pub(crate) use guard::Guard;
+pub(crate) use policy::Role;
 pub use policy::{Policy, Staleness};
+pub use query_spec::QuerySpec;
+pub use text::from_text;
 pub use units::{Size, Span};

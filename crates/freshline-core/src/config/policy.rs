@@ -7,49 +7,38 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::guard::Guard;
-use super::{CacheConfig, Downstream, Freshness, OnError, Preset, Rows, Span};
-use crate::backend::QuerySpec;
+use super::{CacheConfig, Downstream, Freshness, OnError, Preset, QuerySpec, Rows, Span};
 use crate::{Error, Part, Parts, Result};
 
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 
 /// One cache's checked settings.
-///
-/// ```
-/// # use freshline_core::Freshness;
-/// # freshline_testkit::example(async |_, names| {
-/// let policy = names.policy();
-/// assert_eq!((policy.name(), policy.freshness()), ("name", Freshness::Strict));
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Policy {
-    pub(crate) name: String,
-    pub(crate) config: CacheConfig,
-    pub(crate) ttl: Duration,
-    pub(crate) negative_ttl: Duration,
-    pub(crate) freshness: Freshness,
-    pub(crate) jitter: f64,
-    pub(crate) max_memory: u64,
-    pub(crate) load_timeout: Duration,
-    pub(crate) refresh_ahead: Duration,
+    name: String,
+    config: CacheConfig,
+    ttl: Duration,
+    negative_ttl: Duration,
+    freshness: Freshness,
+    jitter: f64,
+    max_memory: u64,
+    load_timeout: Duration,
+    refresh_ahead: Duration,
     /// How long after it ran out an entry may be served, if the cache opts in.
-    pub(crate) grace: Option<Duration>,
-    pub(crate) guard: Option<Guard>,
-    pub(crate) is_guard: bool,
-    pub(crate) warm: Vec<Parts>,
+    grace: Option<Duration>,
+    guard: Option<Guard>,
+    role: Role,
+    warm: Vec<Parts>,
+}
+
+/// Whether another cache of the configuration names this one as its guard.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Plain,
+    Guard,
 }
 
 /// The oldest that an answer can be, tier by tier.
-///
-/// ```
-/// # use freshline_core::{Freshness, Span};
-/// # const MINUTE: std::time::Duration = std::time::Duration::from_secs(60);
-/// # freshline_testkit::example(async |node, _| {
-/// let titles = node.cache::<u64, String>("title").ttl(MINUTE).freshness(Freshness::Ttl).build()?;
-/// assert_eq!(titles.policy().staleness().total, Span(MINUTE));
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Staleness {
     /// In memory and Redis together: a copy never outlives its proof, so the two do not add up.
@@ -70,24 +59,25 @@ impl Policy {
     pub fn all(caches: &BTreeMap<String, CacheConfig>) -> Result<BTreeMap<String, Self>> {
         let guards: Vec<String> = caches.values().filter_map(CacheConfig::guard_name).collect();
         let check = |(name, config): (&String, &CacheConfig)| {
-            Ok((name.clone(), Self::new(name, config.clone(), guards.contains(name))?))
+            let role = if guards.contains(name) { Role::Guard } else { Role::Plain };
+            Ok((name.clone(), Self::new(name, config.clone(), role)?))
         };
         let policies: BTreeMap<_, _> = caches.iter().map(check).collect::<Result<_>>()?;
         for policy in policies.values() {
             if let Some(guard) = &policy.guard {
-                policy.check_guard(policies.get(&guard.cache))?;
+                policy.check_guard(policies.get(guard.cache()))?;
             }
         }
         Ok(policies)
     }
 
-    pub(crate) fn new(name: &str, config: CacheConfig, is_guard: bool) -> Result<Self> {
-        Self::fill(name, config, is_guard)
+    pub(crate) fn new(name: &str, config: CacheConfig, role: Role) -> Result<Self> {
+        Self::fill(name, config, role)
             .and_then(|policy| policy.check().map(|()| policy))
             .map_err(|error| error.at(format_args!("cache {name:?}")))
     }
 
-    fn fill(name: &str, config: CacheConfig, is_guard: bool) -> Result<Self> {
+    fn fill(name: &str, config: CacheConfig, role: Role) -> Result<Self> {
         let span = |setting: Option<Span>| setting.map(|span| span.0);
         let ttl = span(config.ttl).or(config.preset.map(Preset::ttl));
         let ttl = ttl.ok_or_else(|| Error::Config("ttl is missing: add ttl = \"5m\", or a preset".into()))?;
@@ -102,7 +92,7 @@ impl Policy {
             refresh_ahead: span(config.refresh_ahead).unwrap_or_default(),
             grace: span(config.stale_if_error).or(config.soft_timeout.map(|_| ttl)),
             guard: config.guard.as_deref().map(str::parse).transpose()?,
-            is_guard,
+            role,
             warm: config.warm.iter().flatten().map(warm_key).collect::<Result<_>>()?,
             config,
         })
@@ -161,11 +151,13 @@ impl Policy {
                 "preset \"money\" is always strict: remove freshness and downstream, or the preset",
             ),
             (
-                self.guard.as_ref().is_some_and(|guard| guard.cache == self.name),
+                self.guard.as_ref().is_some_and(|guard| guard.cache() == self.name),
                 "guard names the cache itself: name another cache",
             ),
             (
-                self.is_guard && config.rows == Some(Rows::Many) && config.visible_column.is_none(),
+                self.role == Role::Guard
+                    && config.rows == Some(Rows::Many)
+                    && config.visible_column.is_none(),
                 "it is a guard, but with rows = \"many\" it can answer for someone who is not a member: \
                  select the member's own row, or name a visible_column",
             ),
@@ -206,23 +198,24 @@ impl Policy {
 
     /// Checks the cache that this one names as its guard.
     pub(crate) fn check_guard(&self, found: Option<&Self>) -> Result<()> {
-        let Some(Guard { cache, .. }) = &self.guard else { return Ok(()) };
+        let Some(cache) = self.guard().map(Guard::cache) else { return Ok(()) };
         let result = match found {
             None => refuse(format!("guard names {cache:?}, which is no cache: define it, or fix the name")),
             Some(guard) if guard.guard.is_some() => refuse(format!(
                 "guard names {cache:?}, which has a guard itself: put both checks in one query"
             )),
-            Some(guard) => Self { is_guard: true, ..guard.clone() }.check_degradation(),
+            Some(guard) => Self { role: Role::Guard, ..guard.clone() }.check_degradation(),
         };
         result.map_err(|error| self.blame(error))
     }
 
+    /// Puts the cache's name in front of the error.
     pub(crate) fn blame(&self, error: Error) -> Error {
         error.at(format_args!("cache {:?}", self.name))
     }
 
     pub(crate) fn decides_access(&self) -> bool {
-        self.is_guard || self.config.visible_column.is_some()
+        self.role == Role::Guard || self.config.visible_column.is_some()
     }
 
     /// The settings that decide what a key's value is.
@@ -244,48 +237,61 @@ impl Policy {
         self.config.shared != Some(false)
     }
 
+    pub(crate) fn negative_ttl(&self) -> Duration {
+        self.negative_ttl
+    }
+
+    pub(crate) fn jitter(&self) -> f64 {
+        self.jitter
+    }
+
+    pub(crate) fn max_memory(&self) -> u64 {
+        self.max_memory
+    }
+
+    pub(crate) fn load_timeout(&self) -> Duration {
+        self.load_timeout
+    }
+
+    #[inline]
+    pub(crate) fn refresh_ahead(&self) -> Duration {
+        self.refresh_ahead
+    }
+
+    #[inline]
+    pub(crate) fn grace(&self) -> Option<Duration> {
+        self.grace
+    }
+
+    #[inline]
+    pub(crate) fn guard(&self) -> Option<&Guard> {
+        self.guard.as_ref()
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.role
+    }
+
+    pub(crate) fn warm(&self) -> &[Parts] {
+        &self.warm
+    }
+
     /// The cache's name.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |_, names| {
-    /// assert_eq!(names.policy().name(), "name");
-    /// # Ok(()) });
-    /// ```
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// The settings as they were written.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |_, names| {
-    /// assert_eq!(names.policy().config().guard, None);
-    /// # Ok(()) });
-    /// ```
     pub fn config(&self) -> &CacheConfig {
         &self.config
     }
 
     /// The longest life of an entry.
-    ///
-    /// ```
-    /// # use std::time::Duration;
-    /// # freshline_testkit::example(async |_, names| {
-    /// assert_eq!(names.policy().ttl(), Duration::from_secs(600));
-    /// # Ok(()) });
-    /// ```
     pub fn ttl(&self) -> Duration {
         self.ttl
     }
 
     /// How old an answer may be.
-    ///
-    /// ```
-    /// # use freshline_core::Freshness;
-    /// # freshline_testkit::example(async |_, names| {
-    /// assert_eq!(names.policy().freshness(), Freshness::Strict);
-    /// # Ok(()) });
-    /// ```
     pub fn freshness(&self) -> Freshness {
         self.freshness
     }
@@ -302,17 +308,11 @@ impl Policy {
             visible_column: self.config.visible_column.clone(),
             version_query: self.config.version_query.clone(),
             ttl_only: self.freshness == Freshness::Ttl,
-            is_guard: self.is_guard,
+            is_guard: self.role == Role::Guard,
         })
     }
 
     /// How long HTTP caches may keep a response. A guarded or unshared value is never theirs to keep.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |_, names| {
-    /// assert_eq!(names.policy().downstream(), None);
-    /// # Ok(()) });
-    /// ```
     pub fn downstream(&self) -> Option<Downstream> {
         self.config.downstream.filter(|_| !self.is_private())
     }
@@ -323,14 +323,6 @@ impl Policy {
     }
 
     /// The oldest that an answer can be.
-    ///
-    /// ```
-    /// # use freshline_core::Span;
-    /// # use std::time::Duration;
-    /// # freshline_testkit::example(async |_, names| {
-    /// assert_eq!(names.policy().staleness().total, Span(Duration::ZERO));
-    /// # Ok(()) });
-    /// ```
     pub fn staleness(&self) -> Staleness {
         let node = self.bound();
         let degraded = self.grace.unwrap_or_default();

@@ -9,8 +9,8 @@ crate::serde_as_text!(Span, Size);
 /// A duration in configuration: `"200ms"`, `"15m"`, `"1h 30m"`.
 ///
 /// ```
-/// # use freshline_core::Span;
-/// # use std::time::Duration;
+/// use freshline::Span;
+/// use std::time::Duration;
 /// assert_eq!("1m 30s".parse(), Ok(Span(Duration::from_secs(90))));
 /// assert!("90".parse::<Span>().is_err());
 /// ```
@@ -47,11 +47,6 @@ impl FromStr for Span {
 }
 
 /// A number of bytes in configuration: `"64MiB"`, `"1.5 GB"`.
-///
-/// ```
-/// # use freshline_core::Size;
-/// assert_eq!("64MiB".parse(), Ok(Size(64 << 20)));
-/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Size(pub u64);
 

@@ -1,39 +1,40 @@
 //! What a node has heard of the log, as its reads ask: the watermark, the lease, and barriers.
 
 use std::future::poll_fn;
+use std::ops::DerefMut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::History;
 use super::timeline::Timeline;
 use super::waiters::Waiters;
-use crate::backend::{Log, NodeId, Position};
-use crate::clock::{Clock, Moment, SharedMoment};
-use crate::entry::Need;
-use crate::sync::{AtomicBool, AtomicU64, Mutex};
+use crate::backend::{self, Log, NodeId, Position};
+use crate::freshness::{History, Need, Watermark};
+use crate::runtime::sync::{AtomicBool, AtomicU64, Mutex};
+use crate::runtime::{CALL, Clock, Moment, SharedMoment, within};
 use crate::{Error, Result};
 
 pub(crate) struct Follower {
-    pub(crate) log: Arc<dyn Log>,
-    pub(crate) clock: Clock,
-    pub(crate) history: History,
-    pub(crate) timeline: Timeline,
-    pub(super) is_local: bool,
+    log: Arc<dyn Log>,
+    clock: Clock,
+    history: History,
+    timeline: Timeline,
+    is_local: bool,
     /// When the last applied poll was sent. Stored after the history has taken its changes.
-    pub(super) watermark: SharedMoment,
+    watermark: SharedMoment,
     /// The same, while polls show this node registered. Only this one may serve bounded reads.
-    pub(super) leased: SharedMoment,
-    /// When the lease of `leased` runs out. Read first and written last, so a torn pair errs toward a barrier.
-    pub(super) leased_until: SharedMoment,
+    leased: SharedMoment,
+    /// When the lease of `leased` runs out. It is written after `leased` and read before it, so a reader that races
+    /// with a poll never pairs a new lease with an old watermark.
+    leased_until: SharedMoment,
     /// A local log's cursor at the last applied poll.
-    pub(super) cursor: AtomicU64,
-    pub(super) waiters: Waiters,
-    pub(super) failing: AtomicBool,
-    pub(super) stopped: AtomicBool,
+    cursor: AtomicU64,
+    waiters: Waiters,
+    failing: AtomicBool,
+    stopped: AtomicBool,
     wants_lease: AtomicBool,
-    pub(super) status: Mutex<Status>,
+    status: Mutex<Status>,
 }
 
 /// What operators and settles want to know of the follower.
@@ -72,6 +73,32 @@ impl Follower {
         }
     }
 
+    pub(crate) fn log(&self) -> &Arc<dyn Log> {
+        &self.log
+    }
+
+    #[inline]
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    #[inline]
+    pub(crate) fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub(crate) fn timeline(&self) -> &Timeline {
+        &self.timeline
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.is_local
+    }
+
+    pub(super) fn waiters(&self) -> &Waiters {
+        &self.waiters
+    }
+
     pub(crate) fn status(&self) -> Status {
         self.status.lock().clone()
     }
@@ -104,34 +131,23 @@ impl Follower {
         self.clock.now() < self.leased_until.get()
     }
 
-    /// The watermark of a batch that began at `start`. Each look at a local log may cost microseconds, so the
-    /// batch takes one for all of its keys.
-    pub(crate) async fn look_once(&self, start: Moment) -> Moment {
-        let mut need = Need { start, at: start.next(), step: 0, watermark: Moment::NEVER };
-        if self.is_local {
-            need.watermark = self.needed(start, Duration::ZERO, None).1;
-            self.reach(&mut need).await;
-        }
-        need.watermark
-    }
-
-    /// The instant that a read must be proved as of, and the watermark that it starts with.
+    /// The watermark that a read which began at `start` has without waiting. It takes answers up to `bound` old, and
+    /// must reflect the position `after`.
     #[inline]
-    pub(crate) fn needed(
+    pub(crate) fn watermark_for(
         &self,
         start: Moment,
         bound: Duration,
         after: Option<&Position>,
-    ) -> (Moment, Moment) {
+    ) -> Watermark {
         if self.is_local {
-            return (start.next(), if self.is_quiet() { start.next() } else { Moment::NEVER });
+            return Watermark::Unleased(if self.is_quiet() { start.next() } else { Moment::NEVER });
         }
-        // The watermark is needed, and not `start - bound`: a recent load would outlive a settled write.
         let (until, leased) = (self.leased_until.get(), self.leased.get());
         if start < until && leased > start.minus(bound) && after.is_none_or(|at| self.history.reaches(at)) {
-            return (leased, leased);
+            return Watermark::Leased(leased);
         }
-        (start.next(), Moment::NEVER)
+        Watermark::Unleased(Moment::NEVER)
     }
 
     /// Whether a local log has not moved since the last applied poll.
@@ -181,12 +197,20 @@ impl Follower {
         !self.is_failing() && self.catch_up().await.is_ok()
     }
 
-    /// Raises a read's watermark to what it needs, by a barrier if that takes one. Gives whether it is there.
-    pub(crate) async fn reach(&self, need: &mut Need) -> bool {
-        if need.watermark < need.at && !self.is_failing() {
-            need.watermark = self.barrier(need.at).await.unwrap_or(need.watermark);
+    /// A watermark from `at` or later, by a barrier unless a local log has not moved. If the log fails, it is `NEVER`,
+    /// which proves nothing.
+    pub(crate) async fn watermark_from(&self, at: Moment) -> Moment {
+        if self.is_local && self.is_quiet() {
+            return at;
         }
-        need.watermark >= need.at
+        if self.is_failing() { Moment::NEVER } else { self.barrier(at).await.unwrap_or(Moment::NEVER) }
+    }
+
+    /// Raises a read's watermark to what it needs, unless the log fails.
+    pub(crate) async fn meet(&self, need: &mut Need) {
+        if !need.is_met_by_log() {
+            need.raise_watermark(self.watermark_from(need.at()).await);
+        }
     }
 
     /// Makes the node register. Until a poll shows that it has, bounded reads take barriers.
@@ -195,12 +219,64 @@ impl Follower {
             self.waiters.want(self.clock.now().next(), None);
         }
     }
+
+    /// Applies a poll that was `sent` then. The watermark moves last, so it never vouches for a change that the
+    /// history does not hold yet.
+    pub(super) fn apply(&self, poll: &backend::Poll, sent: Moment) {
+        self.history.apply(poll);
+        if poll.registered {
+            self.leased.set(sent);
+        }
+        self.leased_until.set(if poll.registered { sent.plus(poll.lease) } else { Moment::NEVER });
+        self.cursor.store(poll.cursor, Ordering::Release);
+        self.watermark.set(sent);
+    }
+
+    /// Ends any failure, and gives the status for the poller to update.
+    pub(super) fn poll_worked(&self) -> impl DerefMut<Target = Status> {
+        let status = self.status.lock();
+        if self.failing.swap(false, Ordering::AcqRel) {
+            tracing::info!("the change log answers again");
+        }
+        status
+    }
+
+    pub(super) fn poll_failed(&self, error: Error) {
+        if !self.failing.swap(true, Ordering::AcqRel) {
+            tracing::warn!(%error, "the change log does not answer, so reads go to the source");
+        }
+        self.status.lock().failure = Some(error);
+    }
+
+    pub(super) fn set_member(&self, member: NodeId) {
+        self.status.lock().member = Some(member);
+    }
+
+    /// Stops serving under the lease, and only then gives up the row.
+    pub(super) async fn deregister(&self) {
+        self.leased_until.set(Moment::NEVER);
+        let member = self.status.lock().member.take();
+        if let Some((member, registry)) = member.zip(self.log.registry())
+            && let Err(error) = within(CALL, "deregistering", registry.remove(&[member])).await
+        {
+            tracing::warn!(%error, "the next settle will wait for this node's lease");
+        }
+    }
+
+    pub(crate) async fn stop(&self) {
+        self.status.lock().failure = Some(Error::stopped());
+        self.failing.store(true, Ordering::Release);
+        self.stopped.store(true, Ordering::Release);
+        self.waiters.poll_ended(Moment::END);
+        self.deregister().await;
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::backend::MemoryLog;
+    use crate::freshness::Mode;
 
     /// The history's step refuses the same entries, so no read shows this by itself.
     #[test]
@@ -210,6 +286,10 @@ mod tests {
         let (watermark, second) = (follower.clock.now(), Duration::from_secs(1));
         follower.leased.set(watermark);
         follower.leased_until.set(watermark.plus(2 * second));
-        assert_eq!(follower.needed(watermark.plus(second), 30 * second, None), (watermark, watermark));
+        let (start, bound) = (watermark.plus(second), 30 * second);
+        let need = Need::new(Mode::Triggers, start, bound, &follower.history, || {
+            follower.watermark_for(start, bound, None)
+        });
+        assert_eq!((need.at(), need.watermark()), (watermark, watermark));
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::deadline::CALL;
+use crate::backend::POLLS_AT_ONCE;
+use crate::runtime::CALL;
 
 /// A poll that times out gets twice as long next time, up to this: it may just have much to read.
 pub(super) const LONGEST_POLL: Duration = Duration::from_secs(32);
@@ -14,15 +15,20 @@ const DISTANT: Duration = Duration::from_micros(500);
 /// For how long polls run one at a time after an overlapping one has failed.
 const ALONE: Duration = Duration::from_secs(10);
 
-/// The most polls that one node runs at once.
-pub const POLLS_AT_ONCE: usize = 3;
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Urgency {
+    /// A read waits at a barrier for the next poll.
+    ReadWaits,
+    Routine,
+}
 
 #[derive(Debug)]
 pub(super) struct Pace {
-    pub(super) patience: Duration,
+    /// How long the next poll may take.
+    patience: Duration,
     poll_interval: Duration,
     /// The same, or a quarter of the lease if that is less.
-    pub(super) interval: Duration,
+    interval: Duration,
     sent: Instant,
     /// The shorter of the last two, so that one slow poll does not make the log look distant.
     round_trip: Duration,
@@ -48,8 +54,17 @@ impl Pace {
         }
     }
 
-    /// When to send a poll, unless not before one of those that are `running` has ended.
-    pub(super) fn due(&self, running: usize, wanted: bool) -> Option<Instant> {
+    pub(super) fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    pub(super) fn interval(&self) -> Duration {
+        self.interval
+    }
+
+    /// When to send the next poll. `None` means not before one of those that are `running` has ended.
+    pub(super) fn due(&self, running: usize, urgency: Urgency) -> Option<Instant> {
+        let wanted = urgency == Urgency::ReadWaits;
         match (running, self.failed) {
             (0, Some(failed)) => Some(failed + RETRY),
             (0, None) => Some(if wanted { self.sent } else { self.sent + self.interval }),
@@ -89,7 +104,7 @@ mod tests {
     fn after(round_trips: [Duration; 2], lease: Duration) -> (Pace, Instant) {
         let now = Instant::now();
         let mut pace = Pace::new(100 * MILLI, CALL, now);
-        assert_eq!(pace.due(0, false), Some(now));
+        assert_eq!(pace.due(0, Urgency::Routine), Some(now));
         round_trips.into_iter().for_each(|took| pace.answered(took, lease));
         (pace, now)
     }
@@ -98,8 +113,8 @@ mod tests {
     fn an_idle_node_polls_at_its_interval_and_at_least_four_times_in_a_lease() {
         for (lease, interval) in [(0, 100), (2000, 100), (200, 50)] {
             let (pace, sent) = after([MILLI; 2], lease * MILLI);
-            assert_eq!(pace.due(0, false), Some(sent + interval * MILLI));
-            assert_eq!(pace.due(0, true), Some(sent));
+            assert_eq!(pace.due(0, Urgency::Routine), Some(sent + interval * MILLI));
+            assert_eq!(pace.due(0, Urgency::ReadWaits), Some(sent));
         }
     }
 
@@ -107,11 +122,11 @@ mod tests {
     fn polls_overlap_only_for_a_waiting_read_of_a_distant_log_and_are_spread_over_its_round_trip() {
         let (distant, sent) = after([3 * MILLI; 2], Duration::ZERO);
         assert_eq!(
-            [1, 2, 3].map(|running| distant.due(running, true)),
+            [1, 2, 3].map(|running| distant.due(running, Urgency::ReadWaits)),
             [Some(sent + MILLI), Some(sent + MILLI), None]
         );
-        assert_eq!(distant.due(1, false), None);
-        assert_eq!(after([MILLI / 10, 3 * MILLI], Duration::ZERO).0.due(1, true), None);
+        assert_eq!(distant.due(1, Urgency::Routine), None);
+        assert_eq!(after([MILLI / 10, 3 * MILLI], Duration::ZERO).0.due(1, Urgency::ReadWaits), None);
     }
 
     #[test]
@@ -120,6 +135,9 @@ mod tests {
         let patience =
             [CALL, 2 * CALL, 4 * CALL, 8 * CALL, MILLI].map(|took| (pace.failed(took, now), pace.patience).1);
         assert_eq!(patience, [2 * CALL, 4 * CALL, 8 * CALL, LONGEST_POLL, CALL]);
-        assert_eq!((pace.due(0, true), pace.due(1, true)), (Some(now + RETRY), None));
+        assert_eq!(
+            (pace.due(0, Urgency::ReadWaits), pace.due(1, Urgency::ReadWaits)),
+            (Some(now + RETRY), None)
+        );
     }
 }

@@ -14,10 +14,12 @@ use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::{Follower, Heard};
+use super::follower::Follower;
+use super::message::Message;
+use super::signal::{Place, ReplyBy, Signal};
 use crate::backend::{Invalidation, Membership, NodeId, Origin, Position, Registry};
-use crate::deadline::{CALL, within};
-use crate::sync::{AtomicBool, Mutex};
+use crate::runtime::sync::{AtomicBool, Mutex};
+use crate::runtime::{CALL, within};
 use crate::{Result, Tag};
 
 /// How long signals get before the log is used too.
@@ -26,7 +28,8 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Every node hears each signal, so answering by one costs the square of the fleet. Above this many members,
 /// answers go to the registry.
 const SMALL_FLEET: u32 = 12;
-/// They do not if reading it takes longer than this for each member. While an old transaction is open,
+/// Signals are used all the same if reading the registry takes longer than this for each member.
+/// While an old transaction is open,
 /// PostgreSQL keeps every answer that was stored, and more of them would slow each poll.
 const SLOW_REGISTRY: Duration = Duration::from_micros(200);
 
@@ -35,60 +38,30 @@ fn outlast(lease: Duration) -> Duration {
     lease + (lease / 10).clamp(Duration::from_millis(20), Duration::from_millis(400))
 }
 
-/// What nodes say to each other, with a position's epoch and order.
-#[derive(Debug, PartialEq)]
-enum Signal {
-    /// With whether the answer is to go to the registry.
-    Wake(u64, u64, bool),
-    Applied(NodeId, u64, u64),
-}
-
-impl Signal {
-    fn parse(text: &str) -> Option<Self> {
-        let (kind, rest) = text.split_once(' ')?;
-        let mut numbers = rest.split(' ').map(|word| u64::from_str_radix(word, 16).ok());
-        let mut next = || numbers.next().flatten();
-        match kind {
-            "wake" => Some(Self::Wake(next()?, next()?, next() == Some(1))),
-            "applied" => Some(Self::Applied(NodeId(next()?), next()?, next()?)),
-            _ => None,
-        }
-    }
-
-    async fn send(self, registry: &dyn Registry) {
-        let text = match self {
-            Self::Wake(epoch, order, store) => format!("wake {epoch:x} {order:x} {}", u8::from(store)),
-            Self::Applied(member, epoch, order) => format!("applied {member} {epoch:x} {order:x}"),
-        };
-        if let Err(error) = within(CALL, "signalling", registry.signal(&text)).await {
-            tracing::debug!(%error, "a signal was lost");
-        }
-    }
-}
-
 /// Who a round still waits for.
 #[derive(Debug, Default)]
 struct Round {
-    epoch: u64,
-    order: u64,
-    /// Each with the instant at which it has surely stopped serving older values.
+    /// What every member must reach.
+    target: Place,
+    /// The members that have not, each with the instant at which it has surely stopped serving older values.
     silent: HashMap<NodeId, Instant>,
 }
 
 impl Round {
-    fn acknowledge(&mut self, member: NodeId, epoch: u64, order: u64) -> bool {
-        epoch == self.epoch && order >= self.order && self.silent.remove(&member).is_some()
+    fn acknowledge(&mut self, member: NodeId, place: Place) -> bool {
+        place.reaches(self.target) && self.silent.remove(&member).is_some()
     }
 
     fn take_in(&mut self, membership: &Membership) {
-        // A row that is gone from another epoch was lost, not given up.
-        if membership.position.epoch == self.epoch {
+        // Within the epoch, a member whose row is gone has stopped serving. In a new epoch the row may just have been
+        // lost, so the member is still waited for.
+        if membership.position.epoch == self.target.epoch {
             let present: foldhash::HashSet<_> = membership.members.iter().map(|member| member.id).collect();
             self.silent.retain(|id, _| present.contains(id));
         }
         for member in &membership.members {
             if let Some((epoch, order)) = member.acknowledged {
-                self.acknowledge(member.id, epoch, order);
+                self.acknowledge(member.id, Place { epoch, order });
             }
         }
     }
@@ -127,30 +100,31 @@ impl Settler {
     /// One round, for every commit that finished before this call.
     pub(crate) async fn settle(&self) -> Result<Position> {
         let follower = &self.follower;
-        let Some(registry) = follower.log.registry() else {
+        let Some(registry) = follower.log().registry() else {
             // Nodes of a local log look at it on each read. Only `"ttl"` caches here need the barrier.
             follower.catch_up().await?;
             return Ok(follower
-                .history
+                .history()
                 .reached()
-                .map(|reached| reached.position.clone())
+                .map(|reached| reached.position().clone())
                 .unwrap_or_default());
         };
         let began = Instant::now();
         let membership = within(CALL, "reading the registry", registry.begin_settle()).await?;
-        let (rolled, wait) = (Instant::now(), outlast(membership.lease));
-        self.open(&membership, began + wait, rolled + wait);
+        let (listed, wait) = (Instant::now(), outlast(membership.lease));
+        self.open(&membership, began + wait, listed + wait);
         let members = membership.members.len() as u32;
-        let store = members > SMALL_FLEET && rolled - began < SLOW_REGISTRY * members;
+        let by_registry = members > SMALL_FLEET && listed - began < SLOW_REGISTRY * members;
+        let reply_by = if by_registry { ReplyBy::Registry } else { ReplyBy::Signal };
         tokio::select! {
             biased;
             () = self.all_acknowledged_or_lapsed() => {}
-            () = self.ask(registry, store) => {}
+            () = self.ask(registry, reply_by) => {}
         }
         let silent = std::mem::take(&mut self.round.lock().silent);
         self.expel(registry, silent.into_keys().collect(), wait).await;
         if !membership.orphaned_lease.is_zero() {
-            sleep_until(rolled + membership.orphaned_lease + (wait - membership.lease)).await;
+            sleep_until(listed + membership.orphaned_lease + (wait - membership.lease)).await;
         }
         Ok(membership.position)
     }
@@ -162,11 +136,7 @@ impl Settler {
             true => (member.id, *expelled.entry(member.id).or_insert(removable)),
             false => (member.id, lapsed),
         });
-        let mut round = Round {
-            epoch: membership.position.epoch,
-            order: membership.position.order(),
-            silent: silent.collect(),
-        };
+        let mut round = Round { target: Place::of(&membership.position), silent: silent.collect() };
         round.take_in(membership);
         *self.round.lock() = round;
     }
@@ -182,27 +152,27 @@ impl Settler {
         }
     }
 
-    fn acknowledge(&self, member: NodeId, epoch: u64, order: u64) {
-        if self.round.lock().acknowledge(member, epoch, order) {
+    fn acknowledge(&self, member: NodeId, place: Place) {
+        if self.round.lock().acknowledge(member, place) {
             self.acknowledged.notify_waiters();
         }
     }
 
-    /// Asks by every means, and never returns.
-    async fn ask(&self, registry: &dyn Registry, store: bool) {
+    /// Asks the members to acknowledge, by signal and by the log. It never returns.
+    async fn ask(&self, registry: &dyn Registry, reply_by: ReplyBy) {
         let me = self.follower.member();
-        let (epoch, order, others) = {
+        let (place, others) = {
             let round = self.round.lock();
-            (round.epoch, round.order, round.silent.keys().any(|id| Some(*id) != me))
+            (round.target, round.silent.keys().any(|id| Some(*id) != me))
         };
         let myself = async {
-            if let Some(Signal::Applied(member, epoch, order)) = self.apply(epoch, order).await {
-                self.acknowledge(member, epoch, order);
+            if let Some(Signal::Applied(member, place)) = self.apply(place).await {
+                self.acknowledge(member, place);
             }
         };
         let by_signal = async {
             if others {
-                Signal::Wake(epoch, order, store).send(registry).await;
+                Signal::Wake(place, reply_by).send(registry).await;
             }
         };
         let by_log = async {
@@ -210,13 +180,14 @@ impl Settler {
                 sleep(SIGNAL_GRACE).await;
             }
             self.signals_work.store(false, Ordering::Relaxed);
-            let tag = [Invalidation { tag: Tag::table(Heard::SETTLE), version: None }];
-            within(CALL, "asking by the log", self.follower.log.append(&tag, &Origin::Node)).await.ok();
-            if !store {
+            let tag = [Invalidation { tag: Tag::table(Message::SETTLE), version: None }];
+            within(CALL, "asking by the log", self.follower.log().append(&tag, &Origin::Node)).await.ok();
+            if reply_by == ReplyBy::Signal {
                 self.watch_registry(registry).await;
             }
         };
-        let by_registry = OptionFuture::from(store.then(|| self.watch_registry(registry)));
+        let by_registry =
+            OptionFuture::from((reply_by == ReplyBy::Registry).then(|| self.watch_registry(registry)));
         tokio::join!(myself, by_signal, by_log, by_registry);
     }
 
@@ -233,13 +204,13 @@ impl Settler {
     }
 
     /// Catches up with a position, if this node is a member, and gives what it can then acknowledge.
-    async fn apply(&self, epoch: u64, order: u64) -> Option<Signal> {
+    async fn apply(&self, place: Place) -> Option<Signal> {
         let member = self.follower.member()?;
-        if !self.follower.history.reaches(&Position { epoch, horizon: order, ..Position::default() }) {
+        let reached = || self.follower.history().reached().map(|reached| Place::of(reached.position()));
+        if !reached().is_some_and(|reached| reached.reaches(place)) {
             self.follower.catch_up().await.ok()?;
         }
-        let reached = self.follower.history.reached()?;
-        Some(Signal::Applied(member, reached.position.epoch, reached.position.order()))
+        Some(Signal::Applied(member, reached()?))
     }
 
     async fn expel(&self, registry: &dyn Registry, mut silent: Vec<NodeId>, wait: Duration) {
@@ -277,18 +248,18 @@ impl Settler {
     pub(crate) async fn store_position(&self) {
         let follower = &self.follower;
         if let (Some(registry), Some(member), Some(reached)) =
-            (follower.log.registry(), follower.member(), follower.history.reached())
+            (follower.log().registry(), follower.member(), follower.history().reached())
         {
-            within(CALL, "acknowledging", registry.acknowledge(member, &reached.position)).await.ok();
+            within(CALL, "acknowledging", registry.acknowledge(member, reached.position())).await.ok();
         }
     }
 
     /// Listens for signals and answers them, and deletes expelled rows, for ever.
     pub(crate) async fn listen(&self) {
-        let Some(registry) = self.follower.log.registry() else { return };
+        let Some(registry) = self.follower.log().registry() else { return };
         let (sender, mut signals) = mpsc::channel(4096);
         // Only the latest wake-up is kept: one acknowledgement answers all that came before it.
-        let (wake, mut woken) = tokio::sync::watch::channel((0, 0, false));
+        let (wake, mut woken) = tokio::sync::watch::channel((Place::default(), ReplyBy::Signal));
         let connect = async {
             loop {
                 if let Err(error) = registry.listen(sender.clone()).await {
@@ -300,19 +271,19 @@ impl Settler {
         let receive = async {
             while let Some(text) = signals.recv().await {
                 match Signal::parse(&text) {
-                    Some(Signal::Wake(epoch, order, store)) => {
-                        if store {
+                    Some(Signal::Wake(place, reply_by)) => {
+                        if reply_by == ReplyBy::Registry {
                             self.signals_work.store(true, Ordering::Relaxed);
                         }
                         wake.send_modify(|last| {
-                            *last = (epoch, if last.0 == epoch { last.1.max(order) } else { order }, store);
+                            *last = (if last.0.reaches(place) { last.0 } else { place }, reply_by);
                         });
                     }
-                    Some(Signal::Applied(member, epoch, order)) => {
+                    Some(Signal::Applied(member, place)) => {
                         if Some(member) != self.follower.member() {
                             self.signals_work.store(true, Ordering::Relaxed);
                         }
-                        self.acknowledge(member, epoch, order);
+                        self.acknowledge(member, place);
                     }
                     None => {}
                 }
@@ -320,9 +291,9 @@ impl Settler {
         };
         let answer = async {
             while woken.changed().await.is_ok() {
-                let (epoch, order, store) = *woken.borrow_and_update();
-                match self.apply(epoch, order).await {
-                    Some(_) if store => self.store_position().await,
+                let (place, reply_by) = *woken.borrow_and_update();
+                match self.apply(place).await {
+                    Some(_) if reply_by == ReplyBy::Registry => self.store_position().await,
                     Some(applied) => applied.send(registry).await,
                     None => {}
                 }

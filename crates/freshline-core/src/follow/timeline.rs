@@ -5,11 +5,11 @@ use std::time::SystemTime;
 
 use crate::TagId;
 use crate::backend::Change;
-use crate::inputs::Inputs;
+use crate::freshness::Inputs;
 use crate::report::ChangeReport;
-use crate::sync::Mutex;
+use crate::runtime::sync::Mutex;
 
-const KEPT: usize = 1000;
+const LENGTH: usize = 1000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Timeline {
@@ -24,23 +24,23 @@ impl Timeline {
         published: SystemTime,
     ) {
         let applied = SystemTime::now();
-        let latest: Vec<_> = changes.rev().take(KEPT).collect();
-        let mut kept = self.changes.lock();
+        let latest: Vec<_> = changes.rev().take(LENGTH).collect();
+        let mut timeline = self.changes.lock();
         for Change { tag, version, at, .. } in latest.into_iter().rev() {
             let (version, written) = (*version, *at);
-            kept.push_front((
+            timeline.push_front((
                 tag.id(),
                 ChangeReport { tag: tag.clone(), version, written, published, applied, read: None },
             ));
         }
-        kept.truncate(KEPT);
+        timeline.truncate(LENGTH);
     }
 
     /// Notes that a read replaced an entry with these inputs, on the latest change that touched it.
     pub(crate) fn note_read(&self, inputs: &Inputs) {
         let tables: smallvec::SmallVec<[TagId; 4]> = inputs.all().map(|each| each.tag.any_row()).collect();
-        let mut kept = self.changes.lock();
-        let latest = kept.iter_mut().find(|(id, _)| tables.contains(&id.any_row()) && inputs.watch(*id));
+        let mut timeline = self.changes.lock();
+        let latest = timeline.iter_mut().find(|(id, _)| tables.contains(&id.any_row()) && inputs.watch(*id));
         if let Some((_, change)) = latest {
             change.read.get_or_insert_with(SystemTime::now);
         }
@@ -48,7 +48,7 @@ impl Timeline {
 
     /// The newest `limit` changes whose tag is `wanted`.
     pub(crate) fn find(&self, limit: usize, wanted: impl Fn(TagId) -> bool) -> Vec<ChangeReport> {
-        let kept = self.changes.lock();
-        kept.iter().filter(|(id, _)| wanted(*id)).take(limit).map(|(_, change)| change.clone()).collect()
+        let timeline = self.changes.lock();
+        timeline.iter().filter(|(id, _)| wanted(*id)).take(limit).map(|(_, change)| change.clone()).collect()
     }
 }

@@ -4,8 +4,8 @@ use std::task::Waker;
 
 use tokio::sync::Notify;
 
-use crate::clock::Moment;
-use crate::sync::Mutex;
+use crate::runtime::Moment;
+use crate::runtime::sync::Mutex;
 
 /// Aligned, so that writing here does not take from other cores the lines that hits read.
 #[derive(Default)]
@@ -13,7 +13,7 @@ use crate::sync::Mutex;
 pub(super) struct Waiters {
     state: Mutex<State>,
     /// Tells the poller that a poll is wanted.
-    pub(super) wake: Notify,
+    wake: Notify,
 }
 
 #[derive(Default)]
@@ -28,6 +28,15 @@ struct State {
 }
 
 impl Waiters {
+    pub(super) fn wake(&self) -> &Notify {
+        &self.wake
+    }
+
+    /// When the last poll that has ended was sent.
+    pub(super) fn last_ended(&self) -> Moment {
+        self.state.lock().ended
+    }
+
     /// Asks for a poll that is sent no earlier than `at`, which wakes `waker` as it ends. False if one has ended.
     pub(super) fn want(&self, at: Moment, waker: Option<&Waker>) -> bool {
         let mut state = self.state.lock();
@@ -44,10 +53,10 @@ impl Waiters {
         true
     }
 
-    /// Whether a read needs another poll, given whether those that were sent can still answer.
-    pub(super) fn need_poll(&self, any_running: bool) -> bool {
+    /// Whether a read needs another poll, besides the `running` ones.
+    pub(super) fn need_poll(&self, running: usize) -> bool {
         let state = self.state.lock();
-        state.wanted > if any_running { state.sent } else { state.ended }
+        state.wanted > if running > 0 { state.sent } else { state.ended }
     }
 
     pub(super) fn count(&self) -> usize {

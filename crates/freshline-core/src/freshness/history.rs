@@ -12,18 +12,17 @@ use foldhash::HashMap;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::inputs::Inputs;
 use super::marks::{Mark, Marks, Since};
 use crate::TagId;
 use crate::backend::{Columns, Dependency, Poll, Position, Relations, Stamp};
-use crate::entry::Proof;
-use crate::inputs::Inputs;
-use crate::sync::{AtomicU64, RwLock};
+use crate::runtime::sync::{AtomicU64, RwLock};
 
 const SLOTS: usize = 1 << 15;
 
 #[derive(Debug)]
 pub(crate) struct History {
-    /// Stored last, after all that the step brought.
+    /// The current step. It is stored last, so whoever reads it also sees all that the step brought.
     step: AtomicU64,
     /// Every entry from before this step is void.
     voided: AtomicU64,
@@ -44,13 +43,21 @@ struct State {
 /// How far a node has followed the log.
 #[derive(Debug)]
 pub(crate) struct Reached {
-    pub(crate) position: Position,
+    position: Position,
     /// Whether every trigger was in place there.
-    pub(crate) covered: bool,
+    covered: bool,
     fingerprints: Arc<HashMap<TagId, u64>>,
 }
 
 impl Reached {
+    pub(crate) fn position(&self) -> &Position {
+        &self.position
+    }
+
+    pub(crate) fn is_covered(&self) -> bool {
+        self.covered
+    }
+
     /// The stamp of an entry whose load began after this was reached.
     pub(crate) fn stamp(&self, inputs: &Inputs) -> Stamp {
         let mut relations: Vec<_> =
@@ -71,6 +78,20 @@ impl Reached {
         let relations = self.fingerprints.iter().map(|(table, print)| (*table, *print)).collect();
         Stamp { position: self.position.clone(), relations }
     }
+}
+
+/// A version that a change raised a row to, with the columns of that change.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct SeenVersion {
+    pub(crate) version: i64,
+    pub(crate) columns: Columns,
+}
+
+/// What [`History::void`] does to the entries that other nodes have stamped so far.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Stamps {
+    Trust,
+    Refuse,
 }
 
 /// The tables whose triggers an entry relies on.
@@ -104,8 +125,9 @@ impl History {
         self.state.read().reached.as_ref().is_some_and(|reached| reached.position.reaches(position))
     }
 
-    /// Makes a poll that was sent before the last one was applied continue from that one. False if it cannot,
-    /// because it is behind it, or because it tells of more than changes and may be the older news.
+    /// Drops from `poll` the changes that another poll, which overtook it, has already brought. False means that
+    /// `poll` must be discarded: it is behind, or it differs in its floor, relations or alarms, and nothing says
+    /// which of the two polls saw those last.
     pub(crate) fn rebase(&self, poll: &mut Poll) -> bool {
         let state = self.state.read();
         let Some(Reached { position, covered, .. }) = state.reached.as_deref() else { return false };
@@ -114,20 +136,6 @@ impl History {
             && poll.position.reaches(position)
             && poll.relations == state.relations
             && poll.alarms.is_empty() == *covered
-    }
-
-    /// Whether no change so far has touched the entry.
-    #[inline(always)]
-    pub(crate) fn spares(&self, proof: &Proof) -> bool {
-        let (step, checked) = (self.step(), proof.checked());
-        if checked >= step {
-            return true;
-        }
-        let spared = !self.touched(&proof.inputs, checked);
-        if spared {
-            proof.checked.store(step, Ordering::Release);
-        }
-        spared
     }
 
     /// Whether a change after `step` touched these inputs, or may have.
@@ -157,14 +165,16 @@ impl History {
     }
 
     /// A version that this row had reached by `step`, unless a change with no version came with it or since.
-    pub(crate) fn highest_version(&self, row: Dependency, step: u64) -> Option<(i64, Columns)> {
+    pub(crate) fn highest_version(&self, row: Dependency, step: u64) -> Option<SeenVersion> {
         let state = self.state.read();
         let marks = || row.tag.watches().into_iter().flat_map(|id| state.marks.of(id));
         let restarted = marks().filter(|mark| mark.version.is_none()).map(|mark| mark.step).max();
         let since = marks().filter(|mark| Some(mark.step) > restarted && mark.step <= step);
         since
-            .filter_map(|mark| mark.version.map(|_| (mark.latest, mark.columns)))
-            .max_by_key(|(version, _)| *version)
+            .filter_map(|mark| {
+                mark.version.map(|_| SeenVersion { version: mark.latest, columns: mark.columns })
+            })
+            .max_by_key(|seen| seen.version)
     }
 
     pub(crate) fn apply(&self, poll: &Poll) {
@@ -204,12 +214,11 @@ impl History {
         }
     }
 
-    /// Voids this node's dependents of `tags`, with no word from the log. With `distrust`, entries that other
-    /// nodes have stamped so far are refused too.
-    pub(crate) fn void(&self, tags: impl IntoIterator<Item = TagId>, distrust: bool) {
+    /// Voids this node's dependents of `tags`, with no word from the log.
+    pub(crate) fn void(&self, tags: impl IntoIterator<Item = TagId>, stamps: Stamps) {
         let mut state = self.state.write();
         let mut mark = Mark::local(Columns::ALL, self.step() + 1);
-        if let Some(reached) = state.reached.as_ref().filter(|_| distrust) {
+        if let Some(reached) = state.reached.as_ref().filter(|_| stamps == Stamps::Refuse) {
             (mark.order, mark.commits) = (reached.position.order() + 1, (0, u64::MAX));
         }
         for tag in tags {
@@ -219,7 +228,7 @@ impl History {
     }
 
     fn mark(&self, state: &mut State, tag: TagId, mark: Mark) {
-        // A version speaks of one row, so it spares nothing that stands for a table.
+        // A version belongs to one row, so the marks that stand for the whole table carry none.
         for id in tag.touches() {
             let version = mark.version.filter(|_| id == tag && tag != tag.any_row());
             state.marks.add(id, Mark { version, ..mark });

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Columns, Dependency};
-use crate::node::Revision;
+use super::revisions::Revision;
+use crate::model::{Columns, Dependency};
 use crate::{TagId, Version};
 
 const NO_DEPENDENCY: Dependency = Dependency { tag: TagId(0), columns: Columns::NONE };
@@ -11,10 +11,10 @@ const NO_VERSION: i64 = i64::MIN;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Inputs {
-    /// The tag that invalidates this key.
-    pub(crate) key: TagId,
+    key: TagId,
     first: Dependency,
-    /// The entry's version, where it is that of the row that `first` names. Only this one can spare that.
+    /// The entry's version, if it is that of the row that `first` names. A change that only raised the row to this
+    /// version does not touch the entry.
     row_version: i64,
     rest: Option<Box<Rest>>,
 }
@@ -46,22 +46,27 @@ impl Inputs {
         }
     }
 
-    /// These inputs, which have no version yet, with one. `of_row` says that it is the first dependency's.
-    pub(crate) fn at_version(&self, version: Option<Version>, of_row: bool) -> Self {
-        let mut inputs = self.clone();
+    /// The tag that invalidates this key.
+    pub(crate) fn key(&self) -> TagId {
+        self.key
+    }
+
+    /// Gives the entry a version that is not its row's own.
+    pub(crate) fn set_version(&mut self, version: Version) {
+        self.rest.get_or_insert_default().version = Some(version);
+    }
+
+    /// Gives the entry the version of the row that its first dependency names.
+    pub(crate) fn set_row_version(&mut self, version: Version) {
         match version {
-            Some(Version::Number(number)) if of_row && number != NO_VERSION => inputs.row_version = number,
-            Some(other) => inputs.rest.get_or_insert_default().version = Some(other),
-            None => {}
+            Version::Number(number) if number != NO_VERSION => self.row_version = number,
+            other => self.set_version(other),
         }
-        inputs
     }
 
     /// Says that some of the entry came from a cache with `shared = false`, so it stays out of the shared tier.
-    pub(crate) fn keep_private(&mut self, private: bool) {
-        if private {
-            self.rest.get_or_insert_default().private = true;
-        }
+    pub(crate) fn keep_private(&mut self) {
+        self.rest.get_or_insert_default().private = true;
     }
 
     pub(crate) fn set_built_from(&mut self, mut revisions: Vec<Revision>) {

@@ -1,7 +1,7 @@
 //! Which tags changed when, in bounded memory.
 //!
 //! Two generations of exact marks are kept. When the newer is full, the older is folded into a table of
-//! hashed floors, so forgetting a tag unproves only the old entries that share its slot.
+//! hashed floors, so forgetting a tag voids only the old entries that share its slot.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -80,8 +80,8 @@ impl Marks {
             self.forget();
         }
         let marks = self.newer.entry(id).or_insert_with(|| self.older.remove(&id).unwrap_or_default());
-        // A mark with no version stays apart from later ones that have one. Merged, it would rightly win,
-        // and nothing would be spared again after the row's insert.
+        // An old mark with no version, such as the row's insert, is not merged into a new one that has a version. The
+        // result would have none, and from then on every update would void entries that already hold its version.
         marks.retain(|old| {
             let covered =
                 mark.columns.contains(old.columns) && (mark.version.is_none() || old.version.is_some());
@@ -120,8 +120,8 @@ impl Marks {
         });
         forgotten
             || self.of(id).iter().any(|mark| {
-                let spared = mark.version.zip(held).is_some_and(|(raised, held)| held >= raised);
-                mark.columns.meets(columns) && !mark.is_before(since) && !spared
+                let is_included = mark.version.zip(held).is_some_and(|(raised, held)| held >= raised);
+                mark.columns.meets(columns) && !mark.is_before(since) && !is_included
             })
     }
 }

@@ -1,133 +1,197 @@
-//! What a tier holds for one key, and the one rule by which it may be served.
+//! What is known about an entry's freshness, and the one rule by which it may be served.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use super::history::History;
+use super::inputs::Inputs;
+use super::mode::Mode;
+use super::need::Need;
+use crate::model::Content;
+use crate::runtime::sync::AtomicU64;
+use crate::runtime::{Moment, SharedMoment};
 
-use crate::clock::{Moment, SharedMoment};
-use crate::follow::History;
-use crate::inputs::Inputs;
-use crate::sync::AtomicU64;
-
-/// What a load found. Absence is a value too.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Content<V> {
-    Found(V),
-    Absent,
-    Hidden,
-}
-
-impl<V> Content<V> {
-    #[inline]
-    pub(crate) fn value(self) -> Option<V> {
-        if let Self::Found(value) = self { Some(value) } else { None }
-    }
-
-    #[inline]
-    pub(crate) fn as_ref(&self) -> Content<&V> {
-        match self {
-            Self::Found(value) => Content::Found(value),
-            Self::Absent => Content::Absent,
-            Self::Hidden => Content::Hidden,
-        }
-    }
-
-    pub(crate) fn try_map<U>(self, change: impl FnOnce(V) -> Option<U>) -> Option<Content<U>> {
-        Some(match self {
-            Self::Found(value) => Content::Found(change(value)?),
-            Self::Absent => Content::Absent,
-            Self::Hidden => Content::Hidden,
-        })
-    }
-
-    pub(crate) fn map<U>(self, change: impl FnOnce(V) -> U) -> Content<U> {
-        match self {
-            Self::Found(value) => Content::Found(change(value)),
-            Self::Absent => Content::Absent,
-            Self::Hidden => Content::Hidden,
-        }
-    }
-}
-
+/// What a tier holds for one key.
 #[derive(Debug, Clone)]
 pub(crate) struct Entry<V> {
     pub(crate) content: Content<V>,
     pub(crate) proof: Proof,
 }
 
-/// What is known about an entry's freshness.
 #[derive(Debug)]
 pub(crate) struct Proof {
-    pub(crate) inputs: Inputs,
+    inputs: Inputs,
     /// When its load, or the last probe that returned its version, started.
-    pub(crate) proved: SharedMoment,
+    proved: SharedMoment,
     /// When its TTL runs out.
-    pub(crate) expires: Moment,
+    expires: Moment,
     /// No change up to this step of the history touched it. Raised as it is checked, to save later checks.
-    pub(crate) checked: AtomicU64,
+    checked: AtomicU64,
 }
 
-impl Proof {
-    pub(crate) fn new(inputs: Inputs, proved: Moment, expires: Moment, checked: u64) -> Self {
-        Self { inputs, proved: SharedMoment::new(proved), expires, checked: AtomicU64::new(checked) }
-    }
-
-    #[inline]
-    pub(crate) fn checked(&self) -> u64 {
-        self.checked.load(Ordering::Acquire)
-    }
-
-    /// The one rule. Memory hits, shared hits, joined loads, batches and refreshes are all judged here.
-    #[inline(always)]
-    pub(crate) fn judge(&self, need: &Need, history: &History) -> Verdict {
-        let untouched = history.spares(self);
-        // Comparing instants is not enough once a change is known:
-        //   1. a poll is sent, so the watermark will be 1
-        //   2. a load reads v1
-        //   3. v2 commits, the poll sees it, and the node acknowledges a settle
-        // The load started after the watermark, and is still too old for a read that begins now.
-        if !untouched && self.checked() < need.step {
-            return Verdict::Changed;
-        }
-        if need.start >= self.expires {
-            return Verdict::Expired;
-        }
-        let proved = self.proved.get().max(if untouched { need.watermark } else { Moment::NEVER });
-        match (proved >= need.at, untouched) {
-            (true, _) => Verdict::Current(proved),
-            (false, true) => Verdict::Unproved,
-            (false, false) => Verdict::Changed,
-        }
-    }
-}
-
-impl Clone for Proof {
-    fn clone(&self) -> Self {
-        Self::new(self.inputs.clone(), self.proved.get(), self.expires, self.checked())
-    }
-}
-
-/// What a read needs. It is fixed when the read starts, so the next load always satisfies it.
+/// Who read the source for a value.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Need {
-    pub(crate) start: Moment,
-    /// An entry must be proved as of this instant.
-    pub(crate) at: Moment,
-    /// An entry must reflect the history up to this step.
-    pub(crate) step: u64,
-    /// As of when the log proves untouched entries. It is the one field that moves: a barrier raises it.
-    /// It must be read before the history is, and stays `NEVER` for a cache that the log does not prove.
-    pub(crate) watermark: Moment,
+pub(crate) enum Provenance {
+    /// This node, from the primary or a loader.
+    FirstHand,
+    /// Another node, a replica or a client, for a cache in this mode.
+    SecondHand(Mode),
+}
+
+/// How a value would reach a read.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Route {
+    /// From memory, the shared tier, a replica, or another read's load.
+    Stored,
+    /// From a load that this read started.
+    OwnLoad,
+    /// From another read's load, whose changes the node might not hear of.
+    UnwatchedLoad,
+    /// From memory, for a cache that has opted in to answers up to `grace` older than its `bound` and its TTL.
+    Fallback { bound: Duration, grace: Duration },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Verdict {
-    /// It may be served, and is proved as of this instant.
-    Current(Moment),
+    Current(Approval),
     /// Nothing speaks against it, and a barrier or a probe could prove it.
     Unproved,
     /// It merely ran out.
     Expired,
     /// Something that it depends on changed, or may have.
     Changed,
+}
+
+impl Verdict {
+    pub(crate) fn approval(self) -> Option<Approval> {
+        if let Self::Current(approval) = self { Some(approval) } else { None }
+    }
+}
+
+/// Permission to serve a value. Only [`Proof::judge`] gives one, and no answer with a value is built without one.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Approval {
+    start: Moment,
+    proved: Moment,
+}
+
+impl Approval {
+    /// How long before the read's start the value was last proved right.
+    #[inline]
+    pub(crate) fn age(self) -> Duration {
+        self.start.since(self.proved)
+    }
+}
+
+impl Proof {
+    /// The proof of a value whose load `began` then, and which reflects the history up to `step`.
+    pub(crate) fn new(
+        inputs: Inputs,
+        provenance: Provenance,
+        began: Moment,
+        life: Duration,
+        step: u64,
+    ) -> Self {
+        // The start of someone else's load is only an estimate, which is good enough for a TTL and nothing stricter.
+        let proved = match provenance {
+            Provenance::FirstHand | Provenance::SecondHand(Mode::Ttl) => began,
+            Provenance::SecondHand(_) => Moment::NEVER,
+        };
+        Self {
+            inputs,
+            proved: SharedMoment::new(proved),
+            expires: began.plus(life),
+            checked: AtomicU64::new(step),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn inputs(&self) -> &Inputs {
+        &self.inputs
+    }
+
+    #[inline]
+    pub(crate) fn proved(&self) -> Moment {
+        self.proved.get()
+    }
+
+    #[inline]
+    pub(crate) fn expires(&self) -> Moment {
+        self.expires
+    }
+
+    /// Records that a probe which `began` then returned the entry's version.
+    pub(crate) fn confirm(&self, began: Moment) {
+        self.proved.raise(began);
+    }
+
+    /// The one rule. Every value that reaches a caller is judged here.
+    #[inline(always)]
+    pub(crate) fn judge(&self, route: Route, need: &Need, history: &History) -> Verdict {
+        let current = |proved| Verdict::Current(Approval { start: need.start(), proved });
+        match route {
+            Route::Stored => {
+                let untouched = self.is_untouched(history);
+                // Comparing instants is not enough once a change is known:
+                //   1. a poll is sent, so the watermark will be 1
+                //   2. a load reads v1
+                //   3. v2 commits, the poll sees it, and the node acknowledges a settle
+                // The load started after the watermark, and is still too old for a read that begins now.
+                if !untouched && self.checked() < need.step() {
+                    return Verdict::Changed;
+                }
+                if need.start() >= self.expires {
+                    return Verdict::Expired;
+                }
+                let proved = self.proved().max(if untouched { need.watermark() } else { Moment::NEVER });
+                match (proved >= need.at(), untouched) {
+                    (true, _) => current(proved),
+                    (false, true) => Verdict::Unproved,
+                    (false, false) => Verdict::Changed,
+                }
+            }
+            // The load began after the need was fixed. If it took a value from the shared tier or a replica, it has
+            // judged that as `Stored` against the same need.
+            Route::OwnLoad => current(self.proved().max(need.at())),
+            // The history says nothing about this value, so only a load that began after the read will do.
+            Route::UnwatchedLoad if self.proved() > need.start() => current(self.proved()),
+            Route::UnwatchedLoad => Verdict::Changed,
+            Route::Fallback { .. } if !self.is_untouched(history) => Verdict::Changed,
+            Route::Fallback { bound, grace } => {
+                let proved = self.proved().max(need.watermark());
+                let ran_out = self.expires.min(proved.plus(bound));
+                if need.start() < ran_out.plus(grace) { current(proved) } else { Verdict::Expired }
+            }
+        }
+    }
+
+    /// Whether no change so far has touched the entry.
+    #[inline(always)]
+    pub(crate) fn is_untouched(&self, history: &History) -> bool {
+        let (step, checked) = (history.step(), self.checked());
+        if checked >= step {
+            return true;
+        }
+        let untouched = !history.touched(&self.inputs, checked);
+        if untouched {
+            self.checked.store(step, Ordering::Release);
+        }
+        untouched
+    }
+
+    #[inline]
+    fn checked(&self) -> u64 {
+        self.checked.load(Ordering::Acquire)
+    }
+}
+
+impl Clone for Proof {
+    fn clone(&self) -> Self {
+        Self {
+            inputs: self.inputs.clone(),
+            proved: SharedMoment::new(self.proved()),
+            expires: self.expires,
+            checked: AtomicU64::new(self.checked()),
+        }
+    }
 }

@@ -18,34 +18,34 @@ pub(crate) struct Revision {
 
 impl Revision {
     pub(crate) fn of(policy: &Policy) -> Self {
-        let config = &policy.config;
+        let config = policy.config();
         let settings = serde_json::json!([
             policy.defining(),
             config.guard,
             config.hash_keys,
             policy.is_shared(),
-            policy.freshness == crate::Freshness::Ttl,
-            policy.ttl,
-            policy.negative_ttl,
+            policy.freshness() == crate::Freshness::Ttl,
+            policy.ttl(),
+            policy.negative_ttl(),
         ]);
-        Self { cache: xxh3_64(policy.name.as_bytes()), settings: xxh3_64(settings.to_string().as_bytes()) }
+        Self { cache: xxh3_64(policy.name().as_bytes()), settings: xxh3_64(settings.to_string().as_bytes()) }
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Revisions(HashMap<u64, Revision>);
+pub(crate) struct Revisions(HashMap<u64, Revision>);
 
 impl Revisions {
     /// Gives whether it replaced another revision of the same cache.
-    pub(super) fn insert(&mut self, revision: Revision) -> bool {
+    pub(crate) fn insert(&mut self, revision: Revision) -> bool {
         self.0.insert(revision.cache, revision).is_some_and(|before| before != revision)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(super) fn contains(&self, revision: &Revision) -> bool {
+    pub(crate) fn contains(&self, revision: &Revision) -> bool {
         self.0.get(&revision.cache) == Some(revision)
     }
 }

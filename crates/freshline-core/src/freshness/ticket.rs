@@ -11,15 +11,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::history::{History, Reached};
+use super::inputs::Inputs;
 use crate::backend::Stamp;
-use crate::clock::Moment;
-use crate::follow::Reached;
-use crate::inputs::Inputs;
-use crate::node::Context;
+use crate::runtime::Moment;
 
 #[derive(Debug)]
-pub(super) struct Ticket {
-    pub(super) began: Moment,
+pub(crate) struct Ticket {
+    began: Moment,
     state: Mutex<State>,
 }
 
@@ -32,46 +31,52 @@ struct State {
 
 /// How far the node has followed the log.
 #[derive(Debug)]
-pub(super) struct Progress {
+pub(crate) struct Progress {
     step: u64,
     /// Only taken where a stamp will be needed.
     reached: Option<Arc<Reached>>,
 }
 
 impl Progress {
-    pub(super) fn of(node: &Context) -> Self {
-        let history = &node.follower.history;
-        Self { step: history.step(), reached: node.shared.as_ref().and_then(|_| history.reached()) }
+    pub(crate) fn step_only(history: &History) -> Self {
+        Self { step: history.step(), reached: None }
+    }
+
+    pub(crate) fn with_position(history: &History) -> Self {
+        Self { step: history.step(), reached: history.reached() }
     }
 }
 
 impl Ticket {
-    pub(super) fn take(node: &Context) -> Self {
-        let state = Mutex::new(State { progress: Progress::of(node), is_provisional: false });
-        Self { state, began: node.follower.clock.now() }
+    pub(crate) fn new(progress: Progress, began: Moment) -> Self {
+        Self { state: Mutex::new(State { progress, is_provisional: false }), began }
     }
 
-    pub(super) fn make_provisional(&mut self) {
+    pub(crate) fn began(&self) -> Moment {
+        self.began
+    }
+
+    pub(crate) fn make_provisional(&mut self) {
         self.state.get_mut().is_provisional = true;
     }
 
-    pub(super) fn is_provisional(&self) -> bool {
+    pub(crate) fn is_provisional(&self) -> bool {
         self.state.lock().is_provisional
     }
 
     /// Ends a provisional ticket, at `later` if there is one.
-    pub(super) fn confirm(&self, later: Option<Progress>) {
+    pub(crate) fn confirm(&self, later: Option<Progress>) {
         let mut state = self.state.lock();
         if let (true, Some(later)) = (std::mem::take(&mut state.is_provisional), later) {
             state.progress = later;
         }
     }
 
-    pub(super) fn step(&self) -> u64 {
+    pub(crate) fn step(&self) -> u64 {
         self.state.lock().progress.step
     }
 
-    pub(super) fn stamp(&self, inputs: &Inputs) -> Option<Stamp> {
+    pub(crate) fn stamp(&self, inputs: &Inputs) -> Option<Stamp> {
         self.state.lock().progress.reached.as_ref().map(|reached| reached.stamp(inputs))
     }
 }

@@ -1,46 +1,19 @@
+//! The one error type, sorted by what the caller can do.
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Token;
 
 /// A result whose error is Freshline's [`Error`].
-///
-/// ```
-/// # use freshline_core as freshline;
-/// # use freshline_core::Cache;
-/// async fn name_or_guest(names: &Cache<u64, String>, id: u64) -> freshline::Result<String> {
-///     Ok(names.get(&id).await?.unwrap_or_else(|| "Guest".into()))
-/// }
-/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Any error that a loader may return.
-///
-/// ```
-/// # use freshline_core::{BoxError, Error};
-/// # freshline_testkit::example(async |_, names| {
-/// let failed = names.get_or_load(&8, |_| async { Err::<String, BoxError>("no answer".into()) }).await;
-/// assert!(matches!(failed, Err(Error::Load(_))));
-/// # Ok(()) });
-/// ```
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call failed, sorted by what the caller can do about it.
 ///
 /// No message holds a cached value or a secret.
-///
-/// ```
-/// # use freshline_core::Error;
-/// # freshline_testkit::example(async |_, names| {
-/// let status = match names.get(&7).await {
-///     Ok(Some(_)) => 200,
-///     Ok(None) | Err(Error::Refused(_)) => 404,
-///     Err(Error::Input(_)) => 400,
-///     Err(Error::Unavailable(_)) => 503,
-///     Err(_) => 500,
-/// };
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -81,11 +54,6 @@ pub enum Error {
 
 impl Error {
     /// Wraps a loader's error. One of Freshline's own, passed on with `?`, keeps its kind.
-    ///
-    /// ```
-    /// # use freshline_core::Error;
-    /// assert_eq!(Error::load("no answer").to_string(), "the load failed: no answer");
-    /// ```
     pub fn load(error: impl Into<BoxError>) -> Self {
         match error.into().downcast::<Self>() {
             Ok(own) => *own,

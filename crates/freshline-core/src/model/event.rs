@@ -1,17 +1,11 @@
+//! Events: changes as they travel outside Freshline.
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{Error, Result, Tag};
 
 /// News that a row changed: what the relay sends, and what a node can apply. It never holds the row.
-///
-/// ```
-/// # use freshline_core::Event;
-/// # freshline_testkit::example(async |node, _| {
-/// let event: Event = serde_json::from_str(r#"{"table": "notes", "key": {"id": 7}, "version": 3}"#)?;
-/// node.apply(&event).await?;
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Event {
     /// The table, or the kind of thing.
@@ -35,34 +29,18 @@ impl Event {
     pub const EVERYTHING: &str = "@*";
 
     /// A change to the row of `table` whose `column` has `value`.
-    ///
-    /// ```
-    /// # use freshline_core::Event;
-    /// assert_eq!(Event::row("notes", "id", 7).key["id"], 7);
-    /// ```
     pub fn row(table: &str, column: &str, value: impl Into<Value>) -> Self {
         let key = Map::from_iter([(column.to_owned(), value.into())]);
         Self { table: table.to_owned(), key, ..Self::default() }
     }
 
     /// Sets the version that the change raised the row to.
-    ///
-    /// ```
-    /// # use freshline_core::Event;
-    /// assert_eq!(Event::row("notes", "id", 7).version(3).version, Some(3));
-    /// ```
     #[must_use]
     pub fn version(self, version: i64) -> Self {
         Self { version: Some(version), ..self }
     }
 
     /// One tag for each column of the key. A key that no tag can name gives the whole table.
-    ///
-    /// ```
-    /// # use freshline_core::{Event, Tag};
-    /// assert_eq!(Event::row("notes", "id", 7).tags()?, [Tag::row("notes", "id", 7)]);
-    /// # Ok::<(), freshline_core::BoxError>(())
-    /// ```
     pub fn tags(&self) -> Result<Vec<Tag>> {
         let whole: Tag = self.table.parse()?;
         if whole.column_and_value().is_some() {

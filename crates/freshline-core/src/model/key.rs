@@ -13,40 +13,20 @@ use crate::{Error, Result, limits};
 ///
 /// Every part is held as text, so `7` from a Rust integer and `"7"` from a URL are one key in every tier.
 /// A source parses the text by the type of the column that it is compared with.
-///
-/// ```
-/// # use freshline_core::Part;
-/// assert_eq!(Part::new(7), Part::from("7"));
-/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Part(Option<CompactString>);
 
 impl Part {
     /// SQL's NULL, which differs from every text.
-    ///
-    /// ```
-    /// # use freshline_core::{Key, Part};
-    /// assert_eq!(None::<i64>.to_parts()[0], Part::NULL);
-    /// ```
     pub const NULL: Self = Self(None);
 
     /// The part that is spelled as `value` displays.
-    ///
-    /// ```
-    /// # use freshline_core::Part;
-    /// assert_eq!(Part::new(7).text(), Some("7"));
-    /// ```
     pub fn new(value: impl fmt::Display) -> Self {
         Self(Some(value.to_compact_string()))
     }
 
     /// The text, or `None` for NULL.
-    ///
-    /// ```
-    /// # use freshline_core::Part;
-    /// assert_eq!((Part::from("").text(), Part::NULL.text()), (Some(""), None));
-    /// ```
     pub fn text(&self) -> Option<&str> {
         self.0.as_deref()
     }
@@ -64,11 +44,11 @@ impl From<&str> for Part {
 /// As text, parts are joined by `:`, with `%3A` for a colon, `%25` for a percent sign and `%N` for NULL.
 ///
 /// ```
-/// # use freshline_core::{Key, Parts};
+/// use freshline::{Key, Parts};
 /// let key = ("eu:west".to_string(), 7).to_parts();
 /// assert_eq!(key.to_string(), "eu%3Awest:7");
 /// assert_eq!("eu%3Awest:7".parse::<Parts>()?, key);
-/// # Ok::<(), freshline_core::Error>(())
+/// # Ok::<(), freshline::Error>(())
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -76,14 +56,6 @@ pub struct Parts(SmallVec<[Part; 1]>);
 
 impl Parts {
     /// Adds a part at the end.
-    ///
-    /// ```
-    /// # use freshline_core::{Part, Parts};
-    /// let mut key = Parts::default();
-    /// key.push("eu");
-    /// key.push(Part::new(7));
-    /// assert_eq!(key.to_string(), "eu:7");
-    /// ```
     pub fn push(&mut self, part: impl Into<Part>) {
         self.0.push(part.into());
     }
@@ -191,7 +163,7 @@ fn unescape(text: &str) -> Result<Part> {
 /// Two keys must have equal parts exactly when they are equal.
 ///
 /// ```
-/// # use freshline_core::{Key, Part, Parts};
+/// use freshline::{Key, Part, Parts};
 /// #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 /// struct UserId(u64);
 ///
@@ -208,29 +180,12 @@ fn unescape(text: &str) -> Result<Part> {
 /// ```
 pub trait Key: Clone + Eq + Hash + Send + Sync + 'static {
     /// Appends this key's parts.
-    ///
-    /// ```
-    /// # use freshline_core::{Key, Parts};
-    /// let mut parts = Parts::default();
-    /// (3, 7).write(&mut parts);
-    /// assert_eq!(parts.len(), 2);
-    /// ```
     fn write(&self, parts: &mut Parts);
 
     /// Takes this key's parts from the front of `parts`. `None` means that they do not fit the type.
-    ///
-    /// ```
-    /// # use freshline_core::Key;
-    /// assert_eq!(u8::take(&mut (3, 7).to_parts().iter()), Some(3));
-    /// ```
     fn take(parts: &mut std::slice::Iter<'_, Part>) -> Option<Self>;
 
     /// This key as parts.
-    ///
-    /// ```
-    /// # use freshline_core::Key;
-    /// assert_eq!((3, true).to_parts().to_string(), "3:true");
-    /// ```
     fn to_parts(&self) -> Parts {
         let mut parts = Parts::default();
         self.write(&mut parts);
@@ -238,12 +193,6 @@ pub trait Key: Clone + Eq + Hash + Send + Sync + 'static {
     }
 
     /// The key that has exactly these parts.
-    ///
-    /// ```
-    /// # use freshline_core::{Key, Parts};
-    /// assert_eq!(<(u8, bool)>::from_parts(&"3:true".parse::<Parts>()?), Some((3, true)));
-    /// # Ok::<(), freshline_core::BoxError>(())
-    /// ```
     fn from_parts(parts: &[Part]) -> Option<Self> {
         let mut rest = parts.iter();
         Self::take(&mut rest).filter(|_| rest.len() == 0)

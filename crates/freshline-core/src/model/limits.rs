@@ -1,9 +1,4 @@
 //! The limits on input. Past one, the refusal is immediate.
-//!
-//! ```
-//! # use freshline_core::{Parts, limits};
-//! assert!("k".repeat(limits::KEY_BYTES + 1).parse::<Parts>().is_err());
-//! ```
 
 /// The bytes of one key, over all its parts.
 pub const KEY_BYTES: usize = 16 * 1024;

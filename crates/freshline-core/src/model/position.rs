@@ -1,3 +1,5 @@
+//! Places in the change log, and the stamps that carry them to other nodes.
+
 use serde::{Deserialize, Serialize};
 
 use crate::TagId;

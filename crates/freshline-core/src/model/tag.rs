@@ -5,9 +5,8 @@ use std::str::FromStr;
 
 use compact_str::{CompactString, format_compact};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{Error, Result, limits};
+use crate::{Error, Result, TagId, limits};
 
 /// A table, or the rows of a table that have one value in one column.
 ///
@@ -21,9 +20,9 @@ use crate::{Error, Result, limits};
 /// | `@*` | every entry of every cache |
 ///
 /// ```
-/// # use freshline_core::Tag;
+/// use freshline::Tag;
 /// assert_eq!("notes.id=7".parse::<Tag>()?, Tag::row("notes", "id", 7));
-/// # Ok::<(), freshline_core::Error>(())
+/// # Ok::<(), freshline::Error>(())
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -34,31 +33,16 @@ pub struct Tag {
 
 impl Tag {
     /// The whole of `table`, which is written as in SQL: `notes`, `crm."My Notes"`.
-    ///
-    /// ```
-    /// # use freshline_core::Tag;
-    /// assert_eq!(Tag::table("notes").to_string(), "notes");
-    /// ```
     pub fn table(table: &str) -> Self {
         Self { table: table.into(), row: None }
     }
 
     /// The rows of `table` whose `column` has `value`. Both names are written as in SQL.
-    ///
-    /// ```
-    /// # use freshline_core::Tag;
-    /// assert_eq!(Tag::row("notes", "id", 7).to_string(), "notes.id=7");
-    /// ```
     pub fn row(table: &str, column: &str, value: impl fmt::Display) -> Self {
         Self { table: table.into(), row: Some((column.into(), format_compact!("{value}"))) }
     }
 
     /// The application's own tag `@name=value`.
-    ///
-    /// ```
-    /// # use freshline_core::Tag;
-    /// assert_eq!(Tag::own("prices", "eu").to_string(), "@prices=eu");
-    /// ```
     pub fn own(name: &str, value: impl fmt::Display) -> Self {
         Self::row(&format_compact!("@{name}"), "", value)
     }
@@ -70,42 +54,21 @@ impl Tag {
     }
 
     /// The table, or for the application's own tag its name with the `@`.
-    ///
-    /// ```
-    /// # use freshline_core::Tag;
-    /// assert_eq!(Tag::row("notes", "id", 7).table_name(), "notes");
-    /// ```
     pub fn table_name(&self) -> &str {
         &self.table
     }
 
     /// The column and the value, unless this is a whole table. An own tag's column is empty.
-    ///
-    /// ```
-    /// # use freshline_core::Tag;
-    /// assert_eq!(Tag::row("notes", "id", 7).column_and_value(), Some(("id", "7")));
-    /// ```
     pub fn column_and_value(&self) -> Option<(&str, &str)> {
         self.row.as_ref().map(|(column, value)| (column.as_str(), value.as_str()))
     }
 
     /// Whether no table stands behind this tag, so that a log takes it as it is.
-    ///
-    /// ```
-    /// # use freshline_core::Tag;
-    /// assert!(Tag::own("prices", "eu").is_own() && !Tag::table("prices").is_own());
-    /// ```
     pub fn is_own(&self) -> bool {
         self.table.starts_with('@')
     }
 
     /// The hash under which nodes compare this tag.
-    ///
-    /// ```
-    /// # use freshline_core::Tag;
-    /// assert_eq!(Tag::row("notes", "id", 7).id(), "notes.id = 7".parse::<Tag>()?.id());
-    /// # Ok::<(), freshline_core::BoxError>(())
-    /// ```
     pub fn id(&self) -> TagId {
         let table = TagId::table(&self.table);
         self.column_and_value().map_or(table, |(column, value)| table.row(column, value))
@@ -176,77 +139,6 @@ impl TryFrom<String> for Tag {
 impl From<Tag> for String {
     fn from(tag: Tag) -> Self {
         tag.to_string()
-    }
-}
-
-/// A tag's hash, equal on every node and in every release. Tags that share one only cost each other a miss.
-///
-/// The top 24 bits name the table, so an id leads to the ids that stand for its whole table.
-/// It displays as 16 hexadecimal digits, which is also its form as a surrogate key.
-///
-/// ```
-/// # use freshline_core::Tag;
-/// let surrogate_key = Tag::row("notes", "id", 7).id().to_string();
-/// assert_eq!(surrogate_key.len(), 16);
-/// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TagId(pub(crate) u64);
-
-impl TagId {
-    const ROW_BITS: u64 = (1 << 40) - 1;
-
-    /// The id of a whole table.
-    #[doc(hidden)]
-    pub fn table(name: &str) -> Self {
-        Self(xxh3_64(name.as_bytes()) & !Self::ROW_BITS)
-    }
-
-    /// The id of `column=value` in this id's table.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn row(self, column: &str, value: &str) -> Self {
-        let table = self.any_row().0;
-        let hash = xxh3_64_with_seed(value.as_bytes(), xxh3_64_with_seed(column.as_bytes(), table));
-        Self(table | (hash & Self::ROW_BITS).max(2))
-    }
-
-    /// The id of this id's whole table. A change to any of its rows touches that, so it can stand in for them.
-    #[must_use]
-    #[inline]
-    pub fn any_row(self) -> Self {
-        Self(self.0 & !Self::ROW_BITS)
-    }
-
-    /// What a change to the whole table touches. Every dependent of the table watches it.
-    #[must_use]
-    #[inline]
-    fn every_row(self) -> Self {
-        Self(self.any_row().0 | 1)
-    }
-
-    /// The ids that a change with this tag touches.
-    #[doc(hidden)]
-    #[inline]
-    pub fn touches(self) -> [Self; 2] {
-        [if self == self.any_row() { self.every_row() } else { self }, self.any_row()]
-    }
-
-    /// The ids that a dependent of this tag watches. They are also the surrogate keys that a CDN purges it by.
-    #[inline]
-    pub fn watches(self) -> [Self; 2] {
-        [self, self.every_row()]
-    }
-
-    /// This id's place in a table whose length is a power of two.
-    #[inline]
-    pub(crate) fn slot(self, length: usize) -> usize {
-        (self.0 ^ (self.0 >> 40)) as usize & (length - 1)
-    }
-}
-
-impl fmt::Display for TagId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
     }
 }
 

@@ -9,12 +9,6 @@ use crate::{Error, Part, Result, Tag, limits};
 
 /// A tag whose value may be a part of the key, as `depends_on` writes it: `orders.customer_id = $1`.
 /// It may end in the columns whose updates count: `orders.customer_id = $1 (total, status)`.
-///
-/// ```
-/// # use freshline_core::{CacheConfig, Template};
-/// let config = CacheConfig { depends_on: Some(vec!["orders.customer_id = $1".parse::<Template>()?]), ..Default::default() };
-/// # Ok::<(), freshline_core::BoxError>(())
-/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Template {
@@ -54,23 +48,11 @@ impl Template {
     }
 
     /// The tag as written. With a [parameter](Self::parameter), its value is the text `$n`.
-    ///
-    /// ```
-    /// # use freshline_core::Template;
-    /// assert_eq!("notes.id = $1".parse::<Template>()?.tag().table_name(), "notes");
-    /// # Ok::<(), freshline_core::BoxError>(())
-    /// ```
     pub fn tag(&self) -> &Tag {
         &self.tag
     }
 
     /// Which part of the key gives the value, counted from 0.
-    ///
-    /// ```
-    /// # use freshline_core::Template;
-    /// assert_eq!("notes.id = $2".parse::<Template>()?.parameter(), Some(1));
-    /// # Ok::<(), freshline_core::BoxError>(())
-    /// ```
     pub fn parameter(&self) -> Option<usize> {
         self.parameter
     }
@@ -81,12 +63,6 @@ impl Template {
     }
 
     /// The tag for `key`. No tag names NULL, so a NULL part gives the whole table.
-    ///
-    /// ```
-    /// # use freshline_core::{Key, Tag, Template};
-    /// assert_eq!("notes.id = $2".parse::<Template>()?.fill(&(3, 7).to_parts())?, Tag::row("notes", "id", 7));
-    /// # Ok::<(), freshline_core::BoxError>(())
-    /// ```
     pub fn fill(&self, key: &[Part]) -> Result<Tag> {
         let Some(index) = self.parameter else { return Ok(self.tag.clone()) };
         let part = key.get(index).ok_or_else(|| {

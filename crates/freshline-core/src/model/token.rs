@@ -1,26 +1,30 @@
+//! Tokens: places in the change log that clients carry as text.
+
 use std::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Stamp;
+use super::Stamp;
 use crate::{TagId, limits};
 
 /// A place in the change log. A read that carries it reflects every write before that place.
 ///
 /// It travels as URL-safe text, in a cookie or a header. Any text is a token: one that is garbled, forged or
 /// from another log costs the read a barrier, and nothing else.
-///
-/// ```
-/// # use freshline_core::Token;
-/// # freshline_testkit::example(async |node, names| {
-/// let cookie = node.token().await?.to_string();
-/// let name = names.read(&7).after(Token::from(cookie)).await?;
-/// # Ok(()) });
-/// ```
 #[derive(Debug, Clone, PartialEq)]
-pub struct Token(pub(crate) Option<Claim>);
+pub struct Token(Option<Claim>);
+
+impl Token {
+    pub(crate) fn new(claim: Option<Claim>) -> Self {
+        Self(claim)
+    }
+
+    pub(crate) fn into_claim(self) -> Option<Claim> {
+        self.0
+    }
+}
 
 /// What a token says, if it can be read.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

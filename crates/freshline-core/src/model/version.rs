@@ -1,14 +1,10 @@
+//! Versions, which tell one state of a value's source from another.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 /// Which state of its source a value shows.
-///
-/// ```
-/// # use freshline_core::Version;
-/// assert_eq!(Version::from(3), Version::Number(3));
-/// assert_eq!(Version::from("W/\"5d8c\"").to_string(), "W/\"5d8c\"");
-/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Version {
@@ -20,11 +16,6 @@ pub enum Version {
 
 impl Version {
     /// The counter, unless the version is opaque.
-    ///
-    /// ```
-    /// # use freshline_core::Version;
-    /// assert_eq!((Version::from(3).number(), Version::from("etag").number()), (Some(3), None));
-    /// ```
     pub fn number(&self) -> Option<i64> {
         match self {
             Self::Number(number) => Some(*number),

@@ -1,54 +1,70 @@
 //! What one node says about itself.
 
-use futures_util::{StreamExt, stream};
+use std::sync::Arc;
 
-use super::{Context, Fleet, Node, Subject};
-use crate::clock::Moment;
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+
+use super::caches::Caches;
+use super::question::{Note, Question};
+use super::writer::Writer;
+use crate::cache::{Context, Subject};
+use crate::freshness::Start;
 use crate::report::{Audit, CacheReport, ChangeReport, Explanation, NodeReport};
-use crate::{EventOutcome, Parts, Result, Tag};
+use crate::runtime::{CALL, Moment, within};
+use crate::{Result, Tag, TagId};
 
 /// An audit of one cache spends most of its time waiting.
 const AUDITS_AT_ONCE: usize = 4;
+const CHANGES_SHOWN: usize = 20;
 
-impl Context {
-    pub(super) fn count(&self, name: &'static str, by: u64) {
-        *self.counts.lock().entry(name).or_default() += by;
+pub(crate) struct Inspector {
+    context: Arc<Context>,
+    caches: Arc<Caches>,
+    writer: Arc<Writer>,
+    started: Moment,
+}
+
+impl Inspector {
+    pub(super) fn new(context: Arc<Context>, caches: Arc<Caches>, writer: Arc<Writer>) -> Self {
+        Self { started: context.now(), context, caches, writer }
     }
 
-    pub(super) fn report(&self) -> NodeReport {
-        let (follower, now) = (&self.follower, self.follower.clock.now());
-        let (status, (loads_running, loads_queued)) = (follower.status(), self.gate.usage());
-        let names = ["settles", "settle-errors", "settle-micros"].into_iter();
-        let counted = self.counts.lock().clone();
-        let counts = (names.chain(EventOutcome::ALL.iter().map(|outcome| outcome.as_str())))
-            .map(|name| (name, counted.get(name).copied().unwrap_or_default()))
-            .chain([("polls", status.polls), ("changes", status.changes), ("log-resets", status.resets)])
-            .chain([("schema-changes", status.schema_changes)]);
+    pub(crate) fn report(&self) -> NodeReport {
+        let (context, follower, now) = (&self.context, self.context.follower(), self.context.now());
+        let (status, loads) = (follower.status(), context.gate().usage());
+        let of_log = [
+            ("polls", status.polls),
+            ("changes", status.changes),
+            ("log-resets", status.resets),
+            ("schema-changes", status.schema_changes),
+        ];
+        let counts = self.writer.counts().into_iter().chain(of_log);
         NodeReport {
-            id: self.id.to_string(),
+            id: context.id().to_string(),
             member: status.member.map(|member| member.to_string()),
-            namespace: self.namespace.clone(),
+            namespace: context.namespace().to_owned(),
             process: std::process::id(),
             uptime: now.since(self.started),
             lag: now.since(follower.watermark().max(self.started)),
             holds_lease: follower.holds_lease(),
             lease: status.lease,
             log_error: status.failure.map(|error| error.to_string()),
-            alarms: [status.alarms, self.faults()].concat(),
-            shared_up: self.shared.as_ref().map(|shared| shared.is_writable()),
-            loads_running,
-            loads_queued,
+            alarms: [status.alarms, self.caches.faults()].concat(),
+            shared_up: context.shared().map(|shared| shared.is_writable()),
+            loads_running: loads.running as u64,
+            loads_queued: loads.queued as u64,
             counts: counts.map(|(name, count)| (name.to_owned(), count)).collect(),
-            caches: merge(self.open_caches().iter().map(|cache| cache.report()).collect()),
+            caches: merge(self.caches.in_force().iter().map(|cache| cache.report()).collect()),
         }
     }
 
-    pub(super) async fn explain(&self, name: &str, subject: &Subject) -> Result<Explanation> {
-        let now = self.follower.clock.now();
-        let watermark = self.follower.barrier(now.next()).await.unwrap_or(Moment::NEVER);
-        let open = self.open_caches().into_iter().filter(|cache| cache.is_named(name));
-        let found: Vec<_> =
-            open.map(|cache| cache.explain(subject, now, watermark)).collect::<Result<_>>()?;
+    pub(crate) async fn explain(&self, name: &str, subject: &Subject) -> Result<Explanation> {
+        let at = self.context.now();
+        let start = Start { at, watermark: self.context.follower().watermark_from(at.next()).await };
+        let open =
+            self.caches.in_force().into_iter().filter(|cache| cache.settings().policy().name() == name);
+        let found: Vec<_> = open.map(|cache| cache.explain(subject, start)).collect::<Result<_>>()?;
         let not_open = || Explanation {
             state: "not-open".into(),
             why: "This node has not opened a cache of that name.".into(),
@@ -57,109 +73,53 @@ impl Context {
         Ok(found.into_iter().max_by_key(|found| found.holds.is_some()).unwrap_or_else(not_open))
     }
 
-    pub(super) fn changes(&self, tag: Option<&Tag>, limit: usize) -> Result<Vec<ChangeReport>> {
-        let watched =
-            tag.map(|tag| self.depend(tag)).transpose()?.map(|(dependency, _)| dependency.tag.watches());
-        let touches =
-            |id: crate::TagId| watched.is_none_or(|ids| id.touches().iter().any(|id| ids.contains(id)));
-        Ok(self.follower.timeline.find(limit, touches))
+    pub(crate) fn changes(&self, tag: Option<&Tag>, limit: usize) -> Result<Vec<ChangeReport>> {
+        let resolved = tag.map(|tag| self.context.resolver().resolve(tag)).transpose()?;
+        let watched = resolved.map(|resolved| resolved.tag.id().watches());
+        let touches = |id: TagId| watched.is_none_or(|ids| id.touches().iter().any(|id| ids.contains(id)));
+        Ok(self.context.follower().timeline().find(limit, touches))
     }
 
-    pub(super) async fn audit(&self, sample: usize) -> Vec<Audit> {
-        let audits: Vec<_> = self.open_caches().into_iter().map(|cache| cache.audit(sample)).collect();
+    pub(crate) async fn audit(&self, sample: usize) -> Vec<Audit> {
+        let audits: Vec<_> = self.caches.in_force().iter().map(|cache| cache.audit(sample)).collect();
         stream::iter(audits).buffered(AUDITS_AT_ONCE).collect().await
+    }
+
+    /// Answers a question that came by the log, and stores the reply beside the log.
+    pub(super) async fn reply(&self, text: &str) {
+        let Ok((id, question)) = serde_json::from_str::<(String, Question)>(text) else { return };
+        let (node, operations) = (self.context.id(), self.context.follower().log().operations());
+        let store = async |answer| {
+            let note = json!(Note { node: node.to_string(), answer }).to_string();
+            within(CALL, "answering", operations.reply(&id, node, &note)).await.ok();
+        };
+        let answer = match question {
+            Question::Status => Ok(json!(self.report())),
+            Question::Explain(cache, subject) => self.explain(&cache, &subject).await.map(|why| json!(why)),
+            Question::Changes(tag) => self.changes(Some(&tag), CHANGES_SHOWN).map(|all| json!(all)),
+            Question::Audit(sample) => {
+                store(None).await;
+                Ok(json!(self.audit(sample).await))
+            }
+        };
+        store(Some(answer.map_err(|error| error.to_string()))).await;
     }
 }
 
 /// One name can be open with several types. Operators see it as one cache.
 fn merge(mut reports: Vec<CacheReport>) -> Vec<CacheReport> {
     reports.sort_by(|one, two| one.name.cmp(&two.name));
-    reports.dedup_by(|other, kept| {
-        let same = other.name == kept.name;
+    reports.dedup_by(|other, first| {
+        let same = other.name == first.name;
         if same {
-            kept.entries += other.entries;
-            kept.bytes += other.bytes;
-            kept.max_bytes += other.max_bytes;
-            kept.breaker_open |= other.breaker_open;
-            kept.reads.values_mut().zip(other.reads.values()).for_each(|(sum, more)| *sum += more);
-            kept.counts.values_mut().zip(other.counts.values()).for_each(|(sum, more)| *sum += more);
+            first.entries += other.entries;
+            first.bytes += other.bytes;
+            first.max_bytes += other.max_bytes;
+            first.breaker_open |= other.breaker_open;
+            first.reads.values_mut().zip(other.reads.values()).for_each(|(sum, more)| *sum += more);
+            first.counts.values_mut().zip(other.counts.values()).for_each(|(sum, more)| *sum += more);
         }
         same
     });
     reports
-}
-
-impl Node {
-    /// The id that this node has for its whole life.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |node, _| {
-    /// assert_eq!(node.id().to_string(), node.report().id);
-    /// # Ok(()) });
-    /// ```
-    pub fn id(&self) -> impl std::fmt::Display + use<> {
-        self.context.id
-    }
-
-    /// This node's state and counters.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |node, names| {
-    /// names.get(&7).await?;
-    /// assert_eq!(node.report().caches[0].entries, 1);
-    /// # Ok(()) });
-    /// ```
-    pub fn report(&self) -> NodeReport {
-        self.context.report()
-    }
-
-    /// Why a key's entry is or is not current on this node.
-    ///
-    /// ```
-    /// # use freshline_core::Key;
-    /// # freshline_testkit::example(async |node, names| {
-    /// names.get(&7).await?;
-    /// assert_eq!(node.explain("name", 7.to_parts()).await?.state, "current");
-    /// # Ok(()) });
-    /// ```
-    pub async fn explain(&self, cache: &str, key: Parts) -> Result<Explanation> {
-        self.context.explain(cache, &Subject::Key(key)).await
-    }
-
-    /// The latest changes that this node has applied, newest first: all of them, or those that touch `tag`.
-    ///
-    /// ```
-    /// # use freshline_core::Tag;
-    /// # freshline_testkit::example(async |node, _| {
-    /// node.invalidate([Tag::row("notes", "id", 7)]).await?;
-    /// assert_eq!(node.changes(Some(&Tag::table("notes")), 10)?.len(), 1);
-    /// # Ok(()) });
-    /// ```
-    pub fn changes(&self, tag: Option<&Tag>, limit: usize) -> Result<Vec<ChangeReport>> {
-        self.context.changes(tag, limit)
-    }
-
-    /// Compares up to `sample` entries of each cache, in memory and in the shared tier, with the source.
-    /// It evicts those that differ, and never changes the source.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |node, names| {
-    /// names.get(&7).await?;
-    /// assert!(node.audit(100).await.iter().all(|audit| audit.drift.is_empty()));
-    /// # Ok(()) });
-    /// ```
-    pub async fn audit(&self, sample: usize) -> Vec<Audit> {
-        self.context.audit(sample).await
-    }
-
-    /// Every node that follows this node's log.
-    ///
-    /// ```
-    /// # freshline_testkit::example(async |node, _| {
-    /// assert_eq!(node.fleet().status().await?.len(), 1);
-    /// # Ok(()) });
-    /// ```
-    pub fn fleet(&self) -> Fleet {
-        Fleet::new(self.context.follower.log.clone(), self.context.follower.status().interval)
-    }
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::broadcast;
 
-use crate::node::Tasks;
-use crate::sync::Mutex;
+use super::Tasks;
+use super::sync::Mutex;
 use crate::{Error, Result, limits};
 
 /// A `watch` channel would wake its waiters in a random order, and the simulator could not replay a seed.

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use crate::clock::Moment;
-use crate::sync::Mutex;
+use super::Moment;
+use super::sync::Mutex;
 
 /// How long an open breaker refuses calls before it lets one try.
 const PAUSE: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use std::sync::{Once, OnceLock};
 
 /// For how many nanoseconds a reading of the clock is used.
 const RECENT: u64 = 50_000;
-/// What is added to it. The half that is to spare covers the error in the counter's rate.
+/// What is added to that reading: [`RECENT`], and as much again to cover the error in the counter's rate.
 const SLACK: u64 = 2 * RECENT;
 
 /// The counter, and how far it goes in [`RECENT`].

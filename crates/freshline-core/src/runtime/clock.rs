@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use crate::sync::AtomicU64;
+use super::sync::AtomicU64;
 
 /// An instant on one node's [`Clock`], in nanoseconds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,7 +98,7 @@ impl Clock {
     /// Now, or up to 0.1 ms later. A hit may take this for its start, since a later start only asks for more.
     #[inline]
     pub(crate) fn ceiling(&self) -> Moment {
-        if self.0.is_some() { self.now() } else { Moment(Moment::BASE + crate::ceiling::of(system)) }
+        if self.0.is_some() { self.now() } else { Moment(Moment::BASE + super::ceiling::of(system)) }
     }
 
     /// The time that nodes roughly agree on.

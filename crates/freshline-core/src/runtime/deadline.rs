@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Error, Result, Span};
+use crate::{Error, Result};
 
 /// The deadline of a call to the log or the registry.
 pub(crate) const CALL: Duration = Duration::from_secs(3);
@@ -17,6 +17,7 @@ pub(crate) async fn within<T>(
     if let Some(done) = futures_util::future::poll_immediate(&mut call).await {
         return done;
     }
-    let late = |_| Error::Unavailable(format!("{doing} took longer than {}", Span(limit)));
+    let late =
+        |_| Error::Unavailable(format!("{doing} took longer than {}", humantime::format_duration(limit)));
     tokio::time::timeout(limit, call).await.map_err(late)?
 }

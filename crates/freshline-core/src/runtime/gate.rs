@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::deadline::within;
+use super::within;
 use crate::{Error, Result, TagId, limits};
 
 /// One in this many of `max_loads` is held back.
@@ -42,6 +42,12 @@ struct Lane {
     waiting: BTreeMap<u64, oneshot::Sender<()>>,
 }
 
+/// How many loads hold a permit, and how many wait for one.
+pub(crate) struct Usage {
+    pub(crate) running: usize,
+    pub(crate) queued: usize,
+}
+
 /// A load's permit, or its place in the queue until it is given one.
 pub(crate) struct Place<'a> {
     gate: &'a Gate,
@@ -50,12 +56,12 @@ pub(crate) struct Place<'a> {
 }
 
 impl Gate {
-    pub(super) fn new(max_loads: usize) -> Self {
+    pub(crate) fn new(max_loads: usize) -> Self {
         Self { max_loads, state: Mutex::default() }
     }
 
     /// Says how many caches share the gate. A lone one may use every permit.
-    pub(super) fn share_among(&self, caches: usize) {
+    pub(crate) fn share_among(&self, caches: usize) {
         let share = (self.max_loads + RESERVED_ONE_IN / 2) / RESERVED_ONE_IN;
         self.state.lock().reserved = if caches > 1 { share } else { 0 };
     }
@@ -92,7 +98,7 @@ impl Gate {
                 biased;
                 _ = turn => Ok(Some(place)),
                 () = lent.notified() => {
-                    // It stays lent for the rest of a job that loads in several calls.
+                    // The notice is put back, so that the permit stays lent for the job's later calls.
                     lent.notify_one();
                     Ok(None)
                 }
@@ -101,10 +107,9 @@ impl Gate {
         Box::pin(within(timeout, "waiting for one of max_loads", wait)).await
     }
 
-    /// The loads that run, and those that wait.
-    pub(super) fn usage(&self) -> (u64, u64) {
+    pub(crate) fn usage(&self) -> Usage {
         let state = self.state.lock();
-        (state.running as u64, state.queued as u64)
+        Usage { running: state.running, queued: state.queued }
     }
 }
 

@@ -2,6 +2,9 @@
 //!
 //! This crate's unit tests get twins of them, at which shuttle may switch threads.
 
+#[cfg(test)]
+pub(crate) mod twins;
+
 #[cfg(not(test))]
 pub(crate) use {
     parking_lot::{Mutex, RwLock},
@@ -10,4 +13,4 @@ pub(crate) use {
 };
 
 #[cfg(test)]
-pub(crate) use crate::tests::twins::{AtomicBool, AtomicU64, Mutex, RwLock, spawn};
+pub(crate) use self::twins::{AtomicBool, AtomicU64, Mutex, RwLock, spawn};

@@ -1,3 +1,5 @@
+//! Spawns tasks that are cancelled with their node or cache, and that a shutdown can wait for.
+
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -25,7 +27,7 @@ impl Tasks {
         last: impl Future<Output = ()> + Send + 'static,
     ) {
         let stop = self.stop.clone();
-        crate::sync::spawn(self.tracker.track_future(async move {
+        super::sync::spawn(self.tracker.track_future(async move {
             stop.run_until_cancelled(work).await;
             last.await;
         }));

@@ -11,15 +11,13 @@ use shuttle::future::block_on;
 use shuttle::thread;
 use tokio::sync::mpsc;
 
-use super::twins::explore;
 use crate::backend::{
     Change, Columns, Invalidation, Log, Member, Membership, MemoryLog, NodeId, Operations, Origin, Poll,
     Position, Registry,
 };
-use crate::clock::Moment;
-use crate::entry::Proof;
-use crate::follow::History;
-use crate::inputs::Inputs;
+use crate::freshness::{History, Inputs, Proof, Provenance};
+use crate::runtime::Moment;
+use crate::runtime::sync::twins::explore;
 use crate::{Cache, CacheConfig, Clock, Error, Freshness, Node, NodeOptions, Result, Tag};
 
 const SCHEDULES: usize = 200;
@@ -275,16 +273,22 @@ fn a_check_during_a_step_never_hides_that_step() {
     explore(SCHEDULES, || {
         let (history, tag) = (History::default(), Tag::own("value", 1));
         history.apply(&Poll::default());
-        let proof = Proof::new(Inputs::new(tag.id(), []), Moment::NEVER, Moment::END, history.step());
+        let proof = Proof::new(
+            Inputs::new(tag.id(), []),
+            Provenance::FirstHand,
+            Moment::NEVER,
+            Duration::MAX,
+            history.step(),
+        );
         let change = Change { tag, columns: Columns::ALL, version: None, commits: 1..=1, at: None };
         thread::scope(|scope| {
-            scope.spawn(|| (0..3).all(|_| history.spares(&proof)));
+            scope.spawn(|| (0..3).all(|_| proof.is_untouched(&history)));
             history.apply(&Poll {
                 position: Position::after(0, 1),
                 changes: vec![change],
                 ..Poll::default()
             });
         });
-        assert!(!history.spares(&proof));
+        assert!(!proof.is_untouched(&history));
     });
 }

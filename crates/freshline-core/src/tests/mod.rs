@@ -2,4 +2,3 @@
 
 mod interleavings;
 mod parsers;
-pub(crate) mod twins;

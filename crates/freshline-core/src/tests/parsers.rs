@@ -10,11 +10,11 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use crate::backend::{Columns, Dependency, Position, Stamp};
-use crate::cache::envelope::{self, Header};
-use crate::config::guard::Guard;
-use crate::entry::Content;
-use crate::inputs::Inputs;
-use crate::token::{Claim, Missed};
+use crate::config::Guard;
+use crate::freshness::Inputs;
+use crate::model::Content;
+use crate::model::{Claim, Missed};
+use crate::value::envelope::{self, Envelope, Header};
 use crate::{Key, Part, Parts, Tag, TagId, Template, Token, Version};
 
 /// Serde itself reserves up to a mebibyte for a list that claims to be long.
@@ -56,7 +56,7 @@ fn stamp() -> impl Strategy<Value = Stamp> {
 fn token() -> impl Strategy<Value = Token> {
     let missed = |[key, definition, at, schema]: [u64; 4]| Missed { key: TagId(key), definition, at, schema };
     (stamp(), any::<Option<[u64; 4]>>())
-        .prop_map(move |(stamp, miss)| Token(Some(Claim { stamp, miss: miss.map(missed) })))
+        .prop_map(move |(stamp, miss)| Token::new(Some(Claim { stamp, miss: miss.map(missed) })))
 }
 
 fn entry() -> impl Strategy<Value = (Vec<u8>, Content<Value>)> {
@@ -68,7 +68,8 @@ fn entry() -> impl Strategy<Value = (Vec<u8>, Content<Value>)> {
     (stamp(), vec(any::<u64>(), 0..3), prop::option::of(version), content).prop_map(
         |(stamp, tags, version, content)| {
             let dependency = |tag: &u64| Dependency { tag: TagId(*tag), columns: Columns::from_bits(*tag) };
-            let inputs = Inputs::new(TagId(7), tags.iter().map(dependency)).at_version(version, true);
+            let mut inputs = Inputs::new(TagId(7), tags.iter().map(dependency));
+            version.into_iter().for_each(|version| inputs.set_row_version(version));
             let header = Header { definition: 7, stamp, inputs, life: Duration::from_millis(1500) };
             (envelope::encode(&header, &content).unwrap(), content)
         },
@@ -163,7 +164,7 @@ proptest! {
 
     #[test]
     fn an_entry_decodes_whole_or_not_at_all((bytes, content) in entry(), noise in vec(any::<u8>(), 0..3)) {
-        let (header, decoded) = envelope::decode::<Value>(&bytes).unwrap();
+        let Envelope { header, content: decoded } = envelope::decode::<Value>(&bytes).unwrap();
         prop_assert_eq!((&envelope::encode(&header, &decoded).unwrap(), decoded), (&bytes, content));
         prop_assert!((0..bytes.len()).all(|length| envelope::decode::<Value>(&bytes[..length]).is_none()));
         for bytes in damaged(&bytes, &noise) {
@@ -176,6 +177,6 @@ proptest! {
 fn deep_nesting_does_not_overflow_the_stack() {
     // A map with one unknown field, which holds lists within lists.
     let nested = [&b"\x81\xa1x"[..], &[0x91; 20_000]].concat();
-    assert_eq!(Token::from(URL_SAFE_NO_PAD.encode(&nested)), Token(None));
+    assert_eq!(Token::from(URL_SAFE_NO_PAD.encode(&nested)), Token::new(None));
     assert!(envelope::decode::<Value>(&[&[2], &nested[..]].concat()).is_none());
 }

@@ -7,18 +7,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 
-use super::envelope::{self, Header};
-use super::{Value, rows};
-use crate::Json;
-use crate::entry::Content;
-
-/// The value type's `PartialEq`.
-pub(super) type Equality<V> = fn(&V, &V) -> bool;
+use super::compare::Equality;
+use super::envelope::{self, Envelope, Header};
+use super::rows::decode_rows;
+use crate::model::Content;
+use crate::{Json, Value};
 
 /// The crates whose types serde is known to carry whole. What MessagePack then flattens, the envelope catches.
 const FAITHFUL_CRATES: [&str; 6] = ["core", "alloc", "std", "serde_json", "uuid", "bytes"];
 
-pub(super) enum Transport<V> {
+pub(crate) enum Codec<V> {
     /// A query's row travels as the database gave it, and each node decodes it as if it had loaded it.
     Row,
     /// The type is made only of strings, numbers, standard collections and the like.
@@ -29,8 +27,8 @@ pub(super) enum Transport<V> {
     Impossible,
 }
 
-impl<V: Value> Transport<V> {
-    pub(super) fn for_computed(equality: Option<Equality<V>>) -> Self {
+impl<V: Value> Codec<V> {
+    pub(crate) fn for_computed(equality: Option<Equality<V>>) -> Self {
         match equality {
             _ if is_plain(std::any::type_name::<V>()) => Self::Plain,
             Some(equality) => Self::Compared { equality, has_warned: false.into() },
@@ -38,16 +36,16 @@ impl<V: Value> Transport<V> {
         }
     }
 
-    pub(super) fn is_possible(&self) -> bool {
+    pub(crate) fn can_share(&self) -> bool {
         !matches!(self, Self::Impossible)
     }
 
-    pub(super) fn equality(&self) -> Option<Equality<V>> {
+    pub(crate) fn equality(&self) -> Option<Equality<V>> {
         if let Self::Compared { equality, .. } = self { Some(*equality) } else { None }
     }
 
     /// The entry as bytes, unless it is too large or would not come back equal.
-    pub(super) fn pack(
+    pub(crate) fn pack(
         &self,
         cache: &str,
         header: &Header,
@@ -60,7 +58,7 @@ impl<V: Value> Transport<V> {
             Self::Impossible => None,
         }?;
         if let (Self::Compared { equality, has_warned }, Content::Found(value)) = (self, content) {
-            let copy = envelope::decode::<V>(&bytes).and_then(|(_, copy)| copy.value());
+            let copy = envelope::decode::<V>(&bytes).and_then(|copy| copy.content.value());
             if !copy.is_some_and(|copy| equality(&copy, value)) {
                 if !has_warned.swap(true, Ordering::Relaxed) {
                     tracing::warn!(
@@ -74,10 +72,10 @@ impl<V: Value> Transport<V> {
         Some(bytes.into())
     }
 
-    pub(super) fn unpack(&self, bytes: &[u8]) -> Option<(Header, Content<V>)> {
+    pub(crate) fn unpack(&self, bytes: &[u8]) -> Option<Envelope<V>> {
         let Self::Row = self else { return envelope::decode(bytes) };
-        let (header, row) = envelope::decode::<Bytes>(bytes)?;
-        Some((header, row.try_map(|text| rows::decode(text).ok())?))
+        let Envelope { header, content } = envelope::decode::<Bytes>(bytes)?;
+        Some(Envelope { header, content: content.try_map(|text| decode_rows(text).ok())? })
     }
 }
 

@@ -1,65 +1,28 @@
-//! Decodes the JSON text of a query's rows into the type that a cache was opened with.
+//! A deserializer for the JSON that a query gives, which knows how binary columns are written there.
 
-use std::any::{Any, type_name};
-
-use bytes::Bytes;
 use serde::Deserializer;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{DeserializeOwned, IntoDeserializer, Visitor};
+use serde::de::{IntoDeserializer, Visitor};
 use serde_json::value::RawValue;
 
-use super::fields;
-use crate::cache::Value;
-use crate::json::Members;
-use crate::{Error, Json, Result};
+use crate::Members;
 
 /// How deeply a value's own type is followed. Below that, `serde_json` decodes it, with its own limit.
 const DEPTH: u8 = 16;
 
-/// Decodes one row or a list of rows. [`Json`] takes the text as it is.
-pub(in crate::cache) fn decode<V: Value>(text: Bytes) -> Result<V> {
-    let as_json: fn(Bytes) -> Json = Json::from_text;
-    if let Some(as_json) = (&as_json as &dyn Any).downcast_ref::<fn(Bytes) -> V>() {
-        return Ok(as_json(text));
-    }
-    let text = str::from_utf8(&text).map_err(Error::load)?;
-    let value = serde_path_to_error::deserialize(Column { text, depth: DEPTH }).map_err(misfit::<V>)?;
-    match fields::without_column::<V>(text) {
-        None => Ok(value),
-        Some(field) => Err(Error::Config(format!(
-            "the query's row does not fit {}: it has no column `{field}`, so that field would always be None. \
-             Select a column of that name, or mark the field #[serde(skip)]",
-            type_name::<V>()
-        ))),
-    }
-}
-
-/// The same decoding, for a sample of the rows.
-pub(super) fn try_decode<V: DeserializeOwned>(text: &str) -> Option<V> {
-    V::deserialize(Column { text, depth: DEPTH }).ok()
-}
-
-/// Says where a row does not fit its type, without quoting the row as serde's own message does.
-fn misfit<V>(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
-    let message = error.inner().to_string();
-    let message = message.split(" at line ").next().unwrap_or_default();
-    let cause = match message.rsplit_once(", expected ") {
-        Some((_, expected)) => format!("`{}` should be {expected}", error.path()),
-        None if message.starts_with("missing field") => message.to_owned(),
-        None => format!("`{}` is refused by its type", error.path()),
-    };
-    Error::Config(format!("the query's row does not fit {}: {cause}", type_name::<V>()))
-}
-
 /// One JSON value of a row. It decodes as JSON does, except that a type which wants bytes gets the bytes of a
 /// binary column and not its hexadecimal digits.
 #[derive(Clone, Copy)]
-struct Column<'de> {
+pub(super) struct Column<'de> {
     text: &'de str,
     depth: u8,
 }
 
 impl<'de> Column<'de> {
+    pub(super) fn new(text: &'de str) -> Self {
+        Self { text, depth: DEPTH }
+    }
+
     fn json(self) -> serde_json::Deserializer<serde_json::de::StrRead<'de>> {
         serde_json::Deserializer::from_str(self.text)
     }

@@ -8,12 +8,10 @@ use std::time::Duration;
 use bytes::BufMut;
 use serde::{Deserialize, Serialize};
 
-use super::Value;
 use super::weigh::shape;
-use crate::backend::Stamp;
-use crate::entry::Content;
-use crate::inputs::Inputs;
-use crate::limits;
+use crate::freshness::Inputs;
+use crate::model::{Content, Stamp};
+use crate::{Value, limits};
 
 const FORMAT: u8 = 2;
 /// What MessagePack may add around a text of the largest size.
@@ -26,6 +24,12 @@ pub(crate) struct Header {
     pub(crate) inputs: Inputs,
     /// Its whole life. With what is left of that, it gives the entry's age.
     pub(crate) life: Duration,
+}
+
+/// A decoded entry.
+pub(crate) struct Envelope<V> {
+    pub(crate) header: Header,
+    pub(crate) content: Content<V>,
 }
 
 pub(crate) fn encode<V: Value>(header: &Header, content: &Content<V>) -> Option<Vec<u8>> {
@@ -42,12 +46,12 @@ pub(crate) fn encode<V: Value>(header: &Header, content: &Content<V>) -> Option<
     Some(bytes)
 }
 
-pub(crate) fn decode<V: Value>(bytes: &[u8]) -> Option<(Header, Content<V>)> {
+pub(crate) fn decode<V: Value>(bytes: &[u8]) -> Option<Envelope<V>> {
     let body = bytes.strip_prefix(&[FORMAT]).filter(|body| body.len() < limits::VALUE_BYTES)?;
     let (written, body) = body.split_first_chunk()?;
     let mut reader = rmp_serde::Deserializer::from_read_ref(body);
     reader.set_max_depth(256);
     let header = Header::deserialize(&mut reader).ok()?;
     let content = Content::<V>::deserialize(&mut reader.with_human_readable()).ok()?;
-    (shape(&content.as_ref().value()) == u64::from_le_bytes(*written)).then_some((header, content))
+    (shape(&content.as_ref().value()) == u64::from_le_bytes(*written)).then_some(Envelope { header, content })
 }

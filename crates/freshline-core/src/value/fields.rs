@@ -8,15 +8,16 @@ use serde::de::{Error as _, IntoDeserializer, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 use serde_json::value::RawValue;
 
-use super::decode::try_decode;
-use crate::cache::Value;
-use crate::json::Members;
+use super::column::Column;
+use crate::{Members, Value};
 
 /// The name of an optional field of `V`'s rows that has no column. `text` is one row, or a list of them.
 pub(super) fn without_column<V: Value>(text: &str) -> Option<String> {
     let (is_list, rest) = text.strip_prefix('[').map_or((false, text), |rest| (true, rest));
     let row = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>().next()?.ok()?.get();
-    let decode = |row: &str| try_decode::<V>(&if is_list { format!("[{row}]") } else { row.to_owned() });
+    let decode = |row: &str| {
+        V::deserialize(Column::new(&if is_list { format!("[{row}]") } else { row.to_owned() })).ok()
+    };
     let mut declared = Declared::Nothing;
     V::deserialize(Inquiry(&mut declared)).ok();
     let candidates: Vec<String> = match declared {

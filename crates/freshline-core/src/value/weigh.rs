@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 const ALLOCATION: usize = 40;
 
 /// The bytes that `value` takes beyond `size_of::<V>()`.
-pub(super) fn heap_bytes<V: Serialize>(value: &V) -> usize {
+pub(crate) fn heap_bytes<V: Serialize>(value: &V) -> usize {
     Scale::of(value).bytes.saturating_sub(size_of::<V>())
 }
 

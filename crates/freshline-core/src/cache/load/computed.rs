@@ -2,130 +2,124 @@
 
 use std::pin::pin;
 
-use super::Value;
-use super::flight::Landed;
-use super::job::{Job, Results, Seat};
-use super::load::one_each;
-use super::loader::{Answer, Load, Loader};
-use super::scope::{Inherited, Notes};
-use super::setup::Basis;
+use super::job::{Job, PendingKey, Results, SourceValue};
 use crate::backend::Columns;
-use crate::entry::Content;
-use crate::{Error, Key, Result, Version};
+use crate::cache::loader::{Answer, LoadCall, Loader, one_each};
+use crate::cache::nesting::{Inherited, Notes};
+use crate::freshness::{Mode, SeenVersion};
+use crate::model::Content;
+use crate::{Error, Key, Result, Value, Version};
 
-impl<K: Key, V: Value> Job<K, V> {
-    pub(super) async fn run_loader(
-        &self,
-        loader: &Loader<K, V>,
-        seats: &[&Seat<K, V>],
-    ) -> Result<Results<V>> {
-        let follower = &self.cache.node.follower;
-        let first = self.scope.open_notes(seats.iter().map(|seat| seat.named.parts.clone()));
-        let load = |place: usize| Load {
-            key: seats[place].key.clone(),
-            previous: seats[place].previous.as_ref().and_then(|entry| entry.proof.inputs.version()),
-            scope: self.scope.clone(),
-            index: first + place,
-        };
-        let call = loader.call(seats.len(), load);
-        let answers = one_each(
-            self.cache.node.spawns.watch(&self.scope, pin!(self.scope.enter(pin!(call)))).await?,
-            seats.len(),
-        )?;
-        let (notes, inherited) = self.scope.take_notes(first);
-        if seats
-            .iter()
-            .zip(&notes)
-            .any(|(seat, notes)| self.later_version(seat, notes.version.as_ref()).is_some())
-        {
-            // The row may have been made anew since the last poll, so ask again after one.
-            follower.try_catch_up().await;
-        }
-        let learned = notes.iter().any(|notes| !notes.tags.is_empty());
-        let entry = |((seat, notes), answer): ((&&Seat<K, V>, _), _)| {
-            self.entry_of_answer(seat, answer, notes, &inherited)
-        };
-        let mut results: Results<V> = seats.iter().zip(notes).zip(answers).map(entry).collect();
-        // A learned tag's coverage is only asked for now. A trigger that was missing during the load may be
-        // back, with the log aware of that and the history not yet.
-        if learned
-            && follower.history.reached().is_some_and(|reached| !reached.covered)
-            && !follower.try_catch_up().await
-        {
-            results.iter_mut().flatten().for_each(|landed| landed.storable = false);
-        }
-        Ok(results)
+pub(super) async fn load<K: Key, V: Value>(
+    job: &Job<K, V>,
+    loader: &Loader<K, V>,
+    keys: &[&PendingKey<K, V>],
+) -> Result<Results<V>> {
+    let (follower, scope) = (job.context().follower(), job.scope());
+    let first = scope.open_notes(keys.iter().map(|pending| pending.checked.parts().clone()));
+    let nth = |place: usize| {
+        let previous = keys[place].previous.as_ref().and_then(|entry| entry.proof.inputs().version());
+        LoadCall::new(keys[place].key.clone(), previous, scope.clone(), first + place)
+    };
+    let call = loader.call(keys.len(), nth);
+    let answers = job.context().spawns().watch(scope, pin!(scope.enter(pin!(call)))).await?;
+    let answers = one_each(answers, keys.len())?;
+    let (notes, inherited) = (scope.take_notes(first), scope.inherited());
+    if keys
+        .iter()
+        .zip(&notes)
+        .any(|(pending, notes)| later_version(job, pending, notes.version.as_ref()).is_some())
+    {
+        // A version that looks too low may belong to a row that was deleted and made anew since the last poll.
+        follower.try_catch_up().await;
     }
+    let has_learned = notes.iter().any(|notes| !notes.tags.is_empty());
+    let mut results: Results<V> = (keys.iter().zip(notes).zip(answers))
+        .map(|((pending, notes), answer)| {
+            Ok(job.first_hand(value_of(job, pending, answer, notes, &inherited)?))
+        })
+        .collect();
+    // Whether triggers cover a learned tag was only asked after the load. A trigger that was missing during the load
+    // may be back by then, and the history must hear of that before the value is stored.
+    if has_learned
+        && follower.history().reached().is_some_and(|reached| !reached.is_covered())
+        && !follower.try_catch_up().await
+    {
+        results.iter_mut().flatten().for_each(|fetched| fetched.storable = false);
+    }
+    Ok(results)
+}
 
-    fn entry_of_answer(
-        &self,
-        seat: &Seat<K, V>,
-        answer: Answer<V>,
-        notes: Notes,
-        inherited: &Inherited,
-    ) -> Result<Landed<V>> {
-        let (node, setup) = (&self.cache.node, &self.setup);
-        let (mut version, mut private) = (notes.version, inherited.private);
-        let (mut learned, mut built_from) = (inherited.dependencies.clone(), inherited.built_from.clone());
-        let mut storable = seat.named.covered && inherited.unaccounted == 0;
-        storable &= setup.learn(node, &notes.tags, &mut learned)?;
-        let declares = setup.policy.config.depends_on.is_some()
-            || !notes.tags.is_empty()
-            || inherited.has_read
-            || matches!(answer, Answer::NotModified);
-        let content = match (answer, &seat.previous) {
-            (Answer::Found(value), _) => Content::Found(value),
-            (Answer::Absent, _) => Content::Absent,
-            (Answer::Hidden, _) => Content::Hidden,
-            (Answer::NotModified, Some(previous)) => {
-                // The loader may have stopped before it said again what the value is made from.
-                let before = &previous.proof.inputs;
-                learned.extend(before.dependencies().skip(seat.named.inputs.dependencies().count()));
-                built_from.extend(before.built_from());
-                version = version.or_else(|| before.version());
-                private |= before.is_private();
-                previous.content.clone()
-            }
-            (Answer::NotModified, None) => {
-                return Err(Error::Config("the loader said not modified, with no previous version".into()));
-            }
-        };
-        if setup.basis == Basis::Log && node.watches_tables && !declares {
-            return Err(Error::Config(
-                "the load declared no dependency, so no change would reach it: \
-                 set depends_on, which is [] if only invalidate changes the value, \
-                 and read other caches through the loader's Load"
-                    .into(),
-            ));
+fn value_of<K: Key, V: Value>(
+    job: &Job<K, V>,
+    pending: &PendingKey<K, V>,
+    answer: Answer<V>,
+    notes: Notes,
+    inherited: &Inherited,
+) -> Result<SourceValue<V>> {
+    let (settings, checked) = (job.settings(), &pending.checked);
+    let (mut version, mut private) = (notes.version, inherited.private);
+    let (mut learned, mut built_from) = (inherited.dependencies.clone(), inherited.built_from.clone());
+    let mut storable = checked.is_covered() && inherited.unaccounted == 0;
+    storable &= settings.learn(job.context(), &notes.tags, &mut learned)?;
+    let declares = settings.policy().config().depends_on.is_some()
+        || !notes.tags.is_empty()
+        || inherited.has_read
+        || matches!(answer, Answer::NotModified);
+    let content = match (answer, &pending.previous) {
+        (Answer::Found(value), _) => Content::Found(value),
+        (Answer::Absent, _) => Content::Absent,
+        (Answer::Hidden, _) => Content::Hidden,
+        (Answer::NotModified, Some(previous)) => {
+            // The loader may have stopped before it said again what the value is made from.
+            let before = previous.proof.inputs();
+            learned.extend(before.dependencies().skip(checked.inputs().dependencies().count()));
+            built_from.extend(before.built_from());
+            version = version.or_else(|| before.version());
+            private |= before.is_private();
+            previous.content.clone()
         }
-        storable &= self.is_not_from_the_past(seat, version.as_ref())?;
-        let mut inputs = seat.named.inputs.at_version(version, seat.named.versioned);
-        inputs.keep_private(private);
-        inputs.set_built_from(built_from);
-        setup.extend(node, &mut inputs, learned);
-        let capped = inherited.expires.since(self.scope.ticket.began);
-        Ok(self.entry(content, inputs, Some(capped.min(notes.ttl.unwrap_or(capped))), storable))
+        (Answer::NotModified, None) => {
+            return Err(Error::Config("the loader said not modified, with no previous version".into()));
+        }
+    };
+    if settings.mode() == Mode::Triggers && !declares {
+        return Err(Error::Config(
+            "the load declared no dependency, so no change would reach it: \
+             set depends_on, which is [] if only invalidate changes the value, \
+             and read other caches through the loader's Load"
+                .into(),
+        ));
     }
-
-    /// A version above `loaded` that the seat's row had reached before the load, with the columns of its change.
-    fn later_version(&self, seat: &Seat<K, V>, loaded: Option<&Version>) -> Option<(i64, Columns)> {
-        let loaded = loaded?.number().filter(|_| seat.named.versioned)?;
-        let history = &self.cache.node.follower.history;
-        let highest =
-            history.highest_version(seat.named.inputs.dependencies().next()?, self.scope.ticket.step());
-        highest.filter(|(seen, _)| *seen > loaded)
-    }
-
-    /// Catches a loader that read a replica or an old snapshot. Gives whether its value may be stored.
-    fn is_not_from_the_past(&self, seat: &Seat<K, V>, version: Option<&Version>) -> Result<bool> {
-        match self.later_version(seat, version) {
-            // An event can come late, from before the row was deleted and made anew. A trigger's word cannot.
-            Some((_, columns)) if columns.contains(Columns::INVALIDATED) => Ok(false),
-            Some((seen, _)) => Err(Error::Unavailable(format!(
+    // A version below one that has committed means that the loader read a replica or an old snapshot.
+    match later_version(job, pending, version.as_ref()) {
+        // Unless only an event said so: it may have come late, from before the row was deleted and made anew.
+        Some(seen) if seen.columns.contains(Columns::INVALIDATED) => storable = false,
+        Some(SeenVersion { version: seen, .. }) => {
+            return Err(Error::Unavailable(format!(
                 "the loader gave a version below {seen}, which has committed: \
                  it must read the primary, outside any older transaction"
-            ))),
-            None => Ok(true),
+            )));
         }
+        None => {}
     }
+    let mut inputs = checked.inputs_at(version);
+    if private {
+        inputs.keep_private();
+    }
+    inputs.set_built_from(built_from);
+    settings.add_learned(&mut inputs, learned);
+    let inherited_life = inherited.expires.since(job.ticket().began());
+    let longest_life = notes.ttl.map_or(inherited_life, |ttl| ttl.min(inherited_life));
+    Ok(SourceValue { content, inputs, longest_life, storable, encoded: None })
+}
+
+/// A version above `loaded` that the key's row had reached before the load began.
+fn later_version<K: Key, V: Value>(
+    job: &Job<K, V>,
+    pending: &PendingKey<K, V>,
+    loaded: Option<&Version>,
+) -> Option<SeenVersion> {
+    let (loaded, row) = (loaded?.number()?, pending.checked.versioned_row()?);
+    job.context().history().highest_version(row, job.ticket().step()).filter(|seen| seen.version > loaded)
 }

@@ -1,29 +1,24 @@
-//! A job gets the values of one or more flights: from the shared tier if they pass, else from the source.
-//!
-//! It runs apart from the read that started it, so a caller that gives up strands nobody.
+//! A job: the keys that are loaded together, each with its flight. It starts their flights and finishes them.
 
-use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::time::Duration;
 
-use futures_util::FutureExt;
+use bytes::Bytes;
 use smallvec::SmallVec;
-use tracing::Instrument;
 
-use super::flight::{Flight, Landed};
-use super::loader::Loader;
-use super::read::Reader;
-use super::scope::Scope;
-use super::setup::{Basis, Named, Setup};
-use super::ticket::Ticket;
-use super::{Inner, Value};
-use crate::entry::{Entry, Need};
-use crate::node::Tasks;
-use crate::{Error, Key, Result};
+use crate::cache::context::Context;
+use crate::cache::loader::Loader;
+use crate::cache::nesting::Scope;
+use crate::cache::settings::{CheckedKey, Settings};
+use crate::cache::state::CacheState;
+use crate::cache::store::{Failure, Fetched, Flight, MemoryEntry};
+use crate::freshness::{Entry, Inputs, Need, Proof, Provenance, Ticket};
+use crate::model::Content;
+use crate::runtime::Moment;
+use crate::{Error, Key, Reason, Result, Tier, Value};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Read,
     /// Nobody waits, and a shared entry will only do if it has long to live.
     Refresh,
@@ -31,10 +26,27 @@ pub(super) enum Purpose {
     Bypass,
 }
 
+/// What a read knows when it asks for a key to be loaded.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Arrival {
+    /// The expiry of the entry that it looked at and could not use, which tells that entry from a newer one.
+    pub(crate) seen: Option<Moment>,
+    /// False once it has waited for too many other loads in vain.
+    pub(crate) may_join: bool,
+}
+
+/// Which flight a read is to wait for.
+pub(crate) enum Joining<V> {
+    Started(Arc<Flight<V>>),
+    Joined(Arc<Flight<V>>),
+    /// None, because another entry has been stored since the read looked.
+    LookAgain,
+}
+
 /// One key of a job.
-pub(super) struct Seat<K, V> {
+pub(super) struct PendingKey<K, V> {
     pub(super) key: K,
-    pub(super) named: Named,
+    pub(super) checked: CheckedKey,
     pub(super) flight: Arc<Flight<V>>,
     /// The entry that a loader may call not modified.
     pub(super) previous: Option<Box<Entry<V>>>,
@@ -44,91 +56,193 @@ pub(super) struct Seat<K, V> {
     pub(super) retries: bool,
 }
 
-pub(super) type Seats<'a, K, V> = SmallVec<[&'a Seat<K, V>; 1]>;
-pub(super) type Results<V> = Vec<Result<Landed<V>>>;
+pub(super) type PendingKeys<'a, K, V> = SmallVec<[&'a PendingKey<K, V>; 1]>;
+pub(super) type Results<V> = Vec<Result<Fetched<V>>>;
 
-pub(super) struct Job<K: Key, V: Value> {
-    pub(super) cache: Arc<Inner<K, V>>,
-    pub(super) setup: Arc<Setup>,
-    pub(super) scope: Arc<Scope>,
-    /// The call's own, in place of the cache's.
+/// What any kind of source gives for one key: a value, and all that the load learned it to depend on.
+pub(super) struct SourceValue<V> {
+    pub(super) content: Content<V>,
+    pub(super) inputs: Inputs,
+    /// It must not live longer than this from the start of the load, whatever the cache's TTL.
+    pub(super) longest_life: Duration,
+    /// See [`Fetched::storable`].
+    pub(super) storable: bool,
+    /// See [`Fetched::encoded`].
+    pub(super) encoded: Option<Bytes>,
+}
+
+pub(crate) struct Job<K: Key, V: Value> {
+    cache: Arc<CacheState<K, V>>,
+    settings: Arc<Settings>,
+    scope: Arc<Scope>,
+    /// The call's own loader, in place of the cache's.
     loader: Option<Loader<K, V>>,
     /// What the read that started it needs.
-    pub(super) need: Need,
-    pub(super) purpose: Purpose,
-    pub(super) seats: SmallVec<[Seat<K, V>; 1]>,
+    need: Need,
+    purpose: Purpose,
+    keys: SmallVec<[PendingKey<K, V>; 1]>,
 }
 
 impl<K: Key, V: Value> Job<K, V> {
-    pub(super) fn new(cache: &Arc<Inner<K, V>>, reader: &Reader<K, V>, purpose: Purpose) -> Self {
-        let node = &cache.node;
-        let mut ticket = Ticket::take(node);
-        let setup = cache.setup.load_full();
-        if node.shared.is_some() && setup.basis == Basis::Log && purpose != Purpose::Bypass {
+    /// A job with no keys yet. `parent` is the loader whose read starts it.
+    pub(crate) fn new(
+        cache: &Arc<CacheState<K, V>>,
+        purpose: Purpose,
+        need: Need,
+        loader: Option<Loader<K, V>>,
+        parent: Option<&Scope>,
+    ) -> Self {
+        let context = cache.context();
+        let mut ticket = Ticket::new(context.progress(), context.now());
+        let settings = cache.settings();
+        if context.shared().is_some() && settings.mode().is_proved_by_log() && purpose != Purpose::Bypass {
             ticket.make_provisional();
         }
-        let parent = reader.parent.as_deref().filter(|_| purpose != Purpose::Refresh);
-        Self {
-            cache: cache.clone(),
-            scope: Arc::new(Scope::new(ticket, &setup, node.id, parent)),
-            loader: reader.loader.clone(),
-            need: reader.need,
-            seats: SmallVec::new(),
-            setup,
-            purpose,
-        }
+        let scope = Arc::new(Scope::new(ticket, settings.id(), context.id(), parent));
+        Self { cache: cache.clone(), settings, scope, loader, need, purpose, keys: SmallVec::new() }
+    }
+
+    pub(super) fn cache(&self) -> &Arc<CacheState<K, V>> {
+        &self.cache
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        self.cache.context()
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(super) fn scope(&self) -> &Arc<Scope> {
+        &self.scope
+    }
+
+    pub(super) fn ticket(&self) -> &Ticket {
+        self.scope.ticket()
     }
 
     pub(super) fn loader(&self) -> Option<&Loader<K, V>> {
-        self.loader.as_ref().or(self.cache.loader.as_ref())
+        self.loader.as_ref().or(self.cache.loader())
     }
 
-    pub(super) fn launch(self, tasks: &Tasks) {
-        if self.seats.is_empty() {
+    pub(super) fn need(&self) -> Need {
+        self.need
+    }
+
+    pub(super) fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    pub(super) fn keys(&self) -> &[PendingKey<K, V>] {
+        &self.keys
+    }
+
+    /// Starts a flight for `key` in this job, unless one that is under way will do.
+    pub(crate) fn join_or_start(&mut self, key: &K, arrival: Arrival) -> Result<Joining<V>> {
+        let (history, began) = (self.context().history(), self.ticket().began());
+        let checked = self.settings.check_key(self.context(), key.to_parts())?;
+        let new_flight = || Arc::new(Flight::new(self.scope.clone(), checked.inputs().clone()));
+        let (mut previous, mut supersedes, mut retries) = (None, false, false);
+        let flight = if self.purpose == Purpose::Bypass {
+            new_flight()
+        } else {
+            let mut shard = self.cache.memory().lock(key);
+            let stored = shard.peek(key);
+            if arrival.may_join && stored.map(|entry| entry.proof().expires()) != arrival.seen {
+                return Ok(Joining::LookAgain);
+            }
+            if let Some(running) = shard.flight(key) {
+                let may_serve = || checked.is_covered() && running.is_untouched(history);
+                if arrival.may_join && (running.surely_meets(&self.need) || may_serve()) {
+                    return Ok(Joining::Joined(running.clone()));
+                }
+                supersedes = true;
+            }
+            if let Some(failure) = shard.failure(key) {
+                if failure.still_stands(began) {
+                    return Err(failure.error.clone());
+                }
+                retries = failure.is_recent(began);
+            }
+            if self.settings.query().is_none() {
+                // A voided entry is not offered to the loader. Versions restart, so it may be wrong although its
+                // version is the current one.
+                let may_stand = |entry: &&MemoryEntry<V>| {
+                    entry.proof().inputs().version().is_some() && entry.proof().is_untouched(history)
+                };
+                previous = stored.filter(may_stand).map(|entry| Box::new(entry.to_entry()));
+            }
+            let flight = new_flight();
+            shard.start_flight(key.clone(), flight.clone());
+            flight
+        };
+        self.keys.push(PendingKey {
+            key: key.clone(),
+            checked,
+            flight: flight.clone(),
+            previous,
+            supersedes,
+            retries,
+        });
+        Ok(Joining::Started(flight))
+    }
+
+    /// Makes an entry of a value that this job loaded. The job's ticket vouches for it.
+    pub(super) fn first_hand(&self, value: SourceValue<V>) -> Fetched<V> {
+        let SourceValue { content, inputs, longest_life, storable, encoded } = value;
+        let (ticket, life) = (self.ticket(), self.settings.life(&content).min(longest_life));
+        let proof = Proof::new(inputs, Provenance::FirstHand, ticket.began(), life, ticket.step());
+        let reason = (!storable).then_some(Reason::Uncovered);
+        Fetched { entry: Entry { content, proof }, tier: Tier::Source, storable, reason, encoded }
+    }
+
+    /// Ends a key's flight: stores its result if it is still the key's newest, and hands it to all who wait.
+    pub(super) fn finish(&self, pending: &PendingKey<K, V>, result: Result<Fetched<V>>) {
+        if self.purpose != Purpose::Bypass {
+            self.store(pending, &result);
+        }
+        pending.flight.finish(result);
+    }
+
+    pub(super) fn finish_all(&self, keys: &[&PendingKey<K, V>], results: Results<V>) {
+        keys.iter().zip(results).for_each(|(pending, result)| self.finish(pending, result));
+    }
+
+    fn store(&self, pending: &PendingKey<K, V>, result: &Result<Fetched<V>>) {
+        let (key, refresh_ahead) = (&pending.key, self.settings.policy().refresh_ahead());
+        // The value is cloned and weighed before the shard is locked.
+        let entry = result.as_ref().ok().filter(|fetched| fetched.storable).map(|fetched| {
+            MemoryEntry::new::<K>(
+                &fetched.entry,
+                pending.checked.parts(),
+                refresh_ahead,
+                self.ticket().began(),
+            )
+        });
+        let mut shard = self.cache.memory().lock(key);
+        if !shard.end_flight(key, &pending.flight) {
             return;
         }
-        // A load that never waits is done before a task could be made. Nested ones always get a task, so
-        // that a long chain of loaders does not share one stack.
-        let inline = self.purpose != Purpose::Refresh && self.scope.depth == 0;
-        let span =
-            tracing::debug_span!("freshline.load", cache = self.setup.policy.name, keys = self.seats.len());
-        let mut run =
-            Box::pin(
-                async move { AssertUnwindSafe(pin!(self.run())).catch_unwind().instrument(span).await.ok() },
-            );
-        if !inline || run.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            tasks.spawn(run.map(drop));
-        }
-    }
-
-    async fn run(&self) {
-        let seats: Seats<'_, K, V> = self.seats.iter().collect();
-        match self.shared_tier() {
-            Some(shared) => Box::pin(self.share(shared, seats)).await,
-            None => {
-                self.scope.ticket.confirm(None);
-                let mut rest = &seats[..];
-                while !rest.is_empty() {
-                    let results = self.load(rest).await;
-                    let (loaded, others) = rest.split_at(results.len());
-                    self.land_all(loaded, results);
-                    rest = others;
-                }
+        match (entry, result) {
+            (Some(entry), _) => shard.insert(key, entry, self.cache.stats()),
+            (None, Ok(_)) => shard.remove(key),
+            (None, Err(Error::Miss(_))) => {}
+            (None, Err(error)) => {
+                let failure =
+                    Failure { error: error.clone(), at: self.context().now(), is_repeat: pending.retries };
+                shard.note_failure(key.clone(), failure);
             }
         }
-    }
-
-    pub(super) fn land_all(&self, seats: &[&Seat<K, V>], results: Results<V>) {
-        seats.iter().zip(results).for_each(|(seat, result)| self.land(seat, result));
     }
 }
 
 impl<K: Key, V: Value> Drop for Job<K, V> {
     fn drop(&mut self) {
         self.scope.end();
-        for seat in self.seats.iter().filter(|seat| !seat.flight.result.initialized()) {
+        for pending in self.keys.iter().filter(|pending| !pending.flight.is_finished()) {
             let cause = "the load was cut short: its node or runtime stopped, or a value's own code panicked";
-            self.land(seat, Err(Error::Unavailable(cause.into())));
+            self.finish(pending, Err(Error::Unavailable(cause.into())));
         }
     }
 }

@@ -1,98 +1,122 @@
-//! A query cache's load: rows from the replica or the primary, as entries.
-
-mod decode;
-mod fields;
+//! A query cache's load: from the replica where that is provably current, and otherwise from the primary.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
-pub(super) use self::decode::decode;
-use super::Value;
-use super::flight::Landed;
-use super::job::{Job, Purpose, Results, Seat};
-use super::load::one_each;
-use super::setup::Basis;
-use super::stats::Count;
+use super::admit::{SecondHand, StampedBy, admit};
+use super::job::{Job, PendingKey, Purpose, Results, SourceValue};
 use crate::backend::{Loaded, Query, Row, Stamp};
-use crate::breaker::Passage;
-use crate::clock::Moment;
-use crate::deadline::{CALL, within};
-use crate::entry::{Content, Proof};
-use crate::{Key, Parts, Result};
+use crate::cache::loader::one_each;
+use crate::cache::stats::Count;
+use crate::cache::store::Fetched;
+use crate::freshness::{Entry, Need, Route};
+use crate::model::Content;
+use crate::runtime::{CALL, Passage, within};
+use crate::value::decode_rows;
+use crate::{Key, Parts, Result, Tier, Value};
 
-fn keys<K, V>(seats: &[&Seat<K, V>]) -> Vec<Parts> {
-    seats.iter().map(|seat| seat.named.parts.clone()).collect()
+pub(super) async fn load<K: Key, V: Value>(
+    job: &Job<K, V>,
+    query: &dyn Query,
+    keys: &[&PendingKey<K, V>],
+) -> Result<Results<V>> {
+    let mut from_replica = Vec::new();
+    if may_use_replica(job) {
+        from_replica = ask_replica(job, query, keys).await.unwrap_or_default();
+        let answered = from_replica.iter().flatten().count();
+        job.cache().stats().add(Count::ReplicaLoads, answered);
+        job.cache().stats().add(Count::ReplicaFallbacks, keys.len() - answered);
+    }
+    from_replica.resize_with(keys.len(), || None);
+    let rest: Vec<_> =
+        keys.iter().zip(&from_replica).filter(|(_, found)| found.is_none()).map(|(key, _)| *key).collect();
+    let rows = if rest.is_empty() { Vec::new() } else { query.load(&parts(&rest)).await? };
+    let rows = rest.iter().zip(one_each(rows, rest.len())?);
+    let mut from_primary = rows.map(|(pending, loaded)| Ok(job.first_hand(decode(job, pending, loaded?)?)));
+    Ok(from_replica.into_iter().filter_map(|found| found.map(Ok).or_else(|| from_primary.next())).collect())
 }
 
-impl<K: Key, V: Value> Job<K, V> {
-    pub(super) async fn run_query(&self, query: &dyn Query, seats: &[&Seat<K, V>]) -> Result<Results<V>> {
-        let mut found = self.ask_replica(query, seats).await;
-        found.resize_with(seats.len(), || None);
-        let rest: Vec<_> =
-            seats.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(seat, _)| *seat).collect();
-        let rows = if rest.is_empty() { Vec::new() } else { query.load(&keys(&rest)).await? };
-        let mut loaded =
-            rest.iter().zip(one_each(rows, rest.len())?).map(|(seat, row)| self.entry_of_row(seat, row?));
-        Ok(found.into_iter().filter_map(|found| found.map(Ok).or_else(|| loaded.next())).collect())
-    }
+fn parts<K, V>(keys: &[&PendingKey<K, V>]) -> Vec<Parts> {
+    keys.iter().map(|pending| pending.checked.parts().clone()).collect()
+}
 
-    /// A replica's rows are second-hand: each is taken only if the stamp that came with it passes.
-    async fn ask_replica(&self, query: &dyn Query, seats: &[&Seat<K, V>]) -> Vec<Option<Landed<V>>> {
-        let (node, ticket) = (&self.cache.node, &self.scope.ticket);
-        let usable = node.source.as_ref().is_some_and(|source| source.has_replica())
-            && self.setup.basis == Basis::Log
-            && self.purpose != Purpose::Bypass
-            && !node.follower.is_failing();
-        if !usable {
-            return Vec::new();
-        }
-        let mut found = Vec::new();
-        if node.replica_breaker.pass(ticket.began) != Passage::Open {
-            let (keys, mut need) = (keys(seats), self.need);
-            let limit = CALL.min(self.setup.policy.load_timeout / 2);
-            let (answer, caught_up) = tokio::join!(
-                within(limit, "the replica", query.load_replica(&keys)),
-                node.follower.reach(&mut need)
-            );
-            match &answer {
-                Ok(_) => node.replica_breaker.succeeded(),
-                Err(_) => node.replica_breaker.failed(node.follower.clock.now()),
-            }
-            if let (Ok(Some((stamp, rows))), true) = (answer, caught_up)
-                && let Ok(stamp) = rmp_serde::from_slice::<Stamp>(&stamp)
-            {
-                let admit = |(seat, row): (&&Seat<K, V>, Result<Loaded>)| {
-                    let mut landed =
-                        self.entry_of_row(seat, row.ok()?).ok().filter(|landed| landed.storable)?;
-                    let Proof { inputs, expires, .. } = landed.entry.proof;
-                    let step = self.cache.admit(&self.setup, &stamp, &inputs)?;
-                    landed.entry.proof = Proof::new(inputs, Moment::NEVER, expires, step);
-                    Some(landed)
-                };
-                found = seats.iter().zip(rows).map(admit).collect();
-            }
-        }
-        let answered = found.iter().flatten().count();
-        self.cache.stats.add(Count::ReplicaLoads, answered);
-        self.cache.stats.add(Count::ReplicaFallbacks, seats.len() - answered);
-        found
-    }
+fn may_use_replica<K: Key, V: Value>(job: &Job<K, V>) -> bool {
+    job.context().source().is_some_and(|source| source.has_replica())
+        && job.settings().mode().is_proved_by_log()
+        && job.purpose() != Purpose::Bypass
+        && !job.context().follower().is_failing()
+}
 
-    fn entry_of_row(&self, seat: &Seat<K, V>, Loaded { row, mut dependencies }: Loaded) -> Result<Landed<V>> {
-        let text = match &row {
-            Row::Found(text, _) if self.shared_tier().is_some() => Some(text.clone()),
-            _ => None,
-        };
-        let (content, version) = match row {
-            Row::Found(value, version) => (Content::Found(decode(value)?), version),
-            Row::Absent => (Content::Absent, None),
-            Row::Hidden(version) => (Content::Hidden, version),
-        };
-        let mut inputs = seat.named.inputs.at_version(version, seat.named.versioned);
-        dependencies.iter_mut().for_each(|dependency| self.setup.narrow(&self.cache.node, dependency));
-        // A second copy of the row's own dependency would not be spared by its version.
-        let bound: HashSet<_> = inputs.dependencies().collect();
-        dependencies.retain(|dependency| !bound.contains(dependency));
-        self.setup.extend(&self.cache.node, &mut inputs, dependencies);
-        Ok(Landed { row: text, ..self.entry(content, inputs, None, seat.named.covered) })
+/// The replica's value for each key, where it passes. `None` means that the replica gave nothing usable.
+async fn ask_replica<K: Key, V: Value>(
+    job: &Job<K, V>,
+    query: &dyn Query,
+    keys: &[&PendingKey<K, V>],
+) -> Option<Vec<Option<Fetched<V>>>> {
+    let (context, breaker) = (job.context(), job.context().replica_breaker());
+    if breaker.pass(job.ticket().began()) == Passage::Open {
+        return None;
     }
+    let (parts, mut need) = (parts(keys), job.need());
+    let limit = CALL.min(job.settings().policy().load_timeout() / 2);
+    let (reply, ()) = tokio::join!(
+        within(limit, "the replica", query.load_replica(&parts)),
+        context.follower().meet(&mut need)
+    );
+    match &reply {
+        Ok(_) => breaker.succeeded(),
+        Err(_) => breaker.failed(context.now()),
+    }
+    let (stamp, rows) = reply.ok()??;
+    let stamp: Stamp = rmp_serde::from_slice(&stamp).ok()?;
+    let mut found = Vec::new();
+    for (pending, loaded) in keys.iter().zip(rows) {
+        found.push(match loaded.and_then(|loaded| decode(job, pending, loaded)) {
+            Ok(value) => accept_from_replica(job, value, &stamp, &need).await,
+            Err(_) => None,
+        });
+    }
+    Some(found)
+}
+
+async fn accept_from_replica<K: Key, V: Value>(
+    job: &Job<K, V>,
+    value: SourceValue<V>,
+    stamp: &Stamp,
+    need: &Need,
+) -> Option<Fetched<V>> {
+    let SourceValue { content, inputs, storable, encoded, .. } = value;
+    let (began, life) = (job.ticket().began(), job.settings().life(&content));
+    let value = SecondHand { stamp, stamped_by: StampedBy::Node, inputs, is_covered: storable, began, life };
+    let proof = admit(job.cache(), job.settings(), value).await.ok()??;
+    proof.judge(Route::Stored, need, job.context().history()).approval()?;
+    Some(Fetched { encoded, ..Fetched::new(Entry { content, proof }, Tier::Source) })
+}
+
+fn decode<K: Key, V: Value>(
+    job: &Job<K, V>,
+    pending: &PendingKey<K, V>,
+    loaded: Loaded,
+) -> Result<SourceValue<V>> {
+    let Loaded { row, mut dependencies } = loaded;
+    let (content, version, encoded) = match row {
+        Row::Found(bytes, version) => {
+            let encoded = job.context().shared().map(|_| bytes.clone());
+            (Content::Found(decode_rows(bytes)?), version, encoded)
+        }
+        Row::Absent => (Content::Absent, None, None),
+        Row::Hidden(version) => (Content::Hidden, version, None),
+    };
+    let mut inputs = pending.checked.inputs_at(version);
+    // A version only protects the first dependency. A second copy of that one would void the entry all the same.
+    let declared: HashSet<_> = inputs.dependencies().collect();
+    dependencies.retain(|dependency| !declared.contains(&job.settings().as_watched(*dependency)));
+    job.settings().add_learned(&mut inputs, dependencies);
+    Ok(SourceValue {
+        content,
+        inputs,
+        longest_life: Duration::MAX,
+        storable: pending.checked.is_covered(),
+        encoded,
+    })
 }

@@ -1,23 +1,20 @@
-//! A job's dealings with the shared tier, whose entries are second-hand and never trusted.
+//! A job's way through the shared tier: take what is there, and load the rest under the tier's locks, so that
+//! one node at a time loads each key.
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::envelope::Header;
-use super::flight::Landed;
-use super::job::{Job, Purpose, Results, Seat, Seats};
-use super::setup::{Basis, Named, Setup};
-use super::stats::Count;
-use super::ticket::Progress;
-use super::{Inner, Value};
-use crate::backend::{Stamp, Stored, Write};
-use crate::clock::Moment;
-use crate::entry::{Content, Entry, Need, Proof, Verdict};
-use crate::inputs::Inputs;
-use crate::node::SharedLink;
-use crate::{Key, Reason, Result, Tier};
+use super::job::{Job, PendingKey, PendingKeys, Purpose, Results};
+use super::shared_entries::{Lifetime, Offer, SharedEntries};
+use super::source;
+use crate::backend::{Stored, Write};
+use crate::cache::store::Fetched;
+use crate::freshness::{Entry, Mode, Need, Route};
+use crate::model::Content;
+use crate::runtime::Moment;
+use crate::{Key, Reason, Tier, Value};
 
 /// After this many locks have passed to others, a waiter loads for itself. A key under constant writes may
 /// never bring it a value that is new enough.
@@ -27,106 +24,23 @@ const NESTED_WAIT: Duration = Duration::from_millis(100);
 /// How long a load waits to hear of the latest commits. It is right without them, but may be wasted.
 const CATCH_UP: Duration = Duration::from_millis(250);
 
-/// What the shared tier had for a key.
-pub(super) enum Offer<V> {
-    Nothing,
-    Stale,
-    /// It passes the node's history.
-    Entry(Entry<V>),
-}
-
-impl<K: Key, V: Value> Inner<K, V> {
-    /// Decodes what the tier held when it was `asked`, and checks its stamp against the history.
-    pub(super) async fn examine(
-        &self,
-        setup: &Setup,
-        named: &Named,
-        stored: Stored,
-        asked: Moment,
-    ) -> Offer<V> {
-        let decoded = match &stored {
-            Stored::Nothing => return Offer::Nothing,
-            Stored::Unreadable => None,
-            Stored::Entry { bytes, remaining } => {
-                self.transport.unpack(bytes).map(|parts| (parts, *remaining))
-            }
-        };
-        let ours =
-            |header: &Header| header.definition == setup.definition && header.inputs.key == named.inputs.key;
-        let Some(((header, content), remaining)) = decoded.filter(|((header, _), _)| ours(header)) else {
-            self.stats.add(Count::SharedUnreadable, 1);
-            return Offer::Nothing;
-        };
-        let Header { stamp, inputs, life, .. } = header;
-        let follower = &self.node.follower;
-        let admitted = self.admit(setup, &stamp, &inputs).filter(|_| named.covered && remaining <= life);
-        let Some(step) = admitted else { return self.stale_offer() };
-        if follower.log.is_local() && !follower.log.confirms(&stamp.position).await.unwrap_or(false) {
-            return self.stale_offer();
-        }
-        // Counted from when the tier was asked, so the copy runs out no later than the entry does.
-        let loaded = asked.plus(remaining).minus(life);
-        let longest =
-            if matches!(content, Content::Found(_)) { setup.policy.ttl } else { setup.policy.negative_ttl };
-        let proved = if setup.basis == Basis::Ttl { loaded } else { Moment::NEVER };
-        Offer::Entry(Entry {
-            content,
-            proof: Proof::new(inputs, proved, loaded.plus(life.min(longest)), step),
-        })
-    }
-
-    /// Judges a second-hand value that was fetched under `setup`, and gives the step that it is good for.
-    pub(super) fn admit(&self, setup: &Setup, stamp: &Stamp, inputs: &Inputs) -> Option<u64> {
-        let step = self.node.follower.history.admit(stamp, inputs)?;
-        // A reload voids by step, and every stamp passes that. A value that was asked for before a reload and
-        // came after it would get a later step, and be served under a definition that it was not made by.
-        let is_current =
-            std::ptr::eq(&**self.setup.load(), setup) && self.node.has_revisions(inputs.built_from());
-        is_current.then_some(step)
-    }
-
-    fn stale_offer(&self) -> Offer<V> {
-        self.stats.add(Count::SharedStale, 1);
-        Offer::Stale
-    }
-
-    /// The write that shares `entry`, which began at `began` by the tier's clock and has `life` from then.
-    /// A query's entry needs its `row`.
-    pub(super) fn write(
-        &self,
-        setup: &Setup,
-        entry: &Entry<V>,
-        row: Option<bytes::Bytes>,
-        stamp: Stamp,
-        began: Duration,
-        life: Duration,
-    ) -> Option<Write> {
-        let (epoch, order) = (stamp.position.epoch, stamp.position.order());
-        let header = Header { definition: setup.definition, stamp, inputs: entry.proof.inputs.clone(), life };
-        let bytes = self.transport.pack(&setup.policy.name, &header, &entry.content, row)?;
-        Some(Write { bytes, epoch, order, began, life })
-    }
-
-    /// The shared tier, if this cache's entries may go there.
-    pub(super) fn shared(&self, setup: &Setup) -> Option<&SharedLink> {
-        self.node.shared.as_ref().filter(|_| setup.policy.is_shared() && self.transport.is_possible())
-    }
-
-    pub(super) fn shared_result<T>(&self, result: Result<T>) -> Option<T> {
-        result.inspect_err(|_| self.stats.add(Count::SharedErrors, 1)).ok()
-    }
-}
-
-/// A seat that the shared tier has not answered.
-struct Open<'a, K, V> {
-    seat: &'a Seat<K, V>,
-    key: String,
+/// A key that the shared tier has not answered yet.
+struct Unanswered<'a, K, V> {
+    pending: &'a PendingKey<K, V>,
+    shared_key: String,
     had_stale: bool,
     /// What the tier last held. It is not decoded or counted again.
     refused: Stored,
-    /// The tier's clock at the last claim, with this node's from just after.
-    claimed: Option<(Duration, Moment)>,
-    won: bool,
+    claimed: Option<ClaimTime>,
+    holds_lock: bool,
+}
+
+/// When a key was last claimed, by both clocks.
+#[derive(Debug, Clone, Copy)]
+struct ClaimTime {
+    tier: Duration,
+    /// Read just after the tier's.
+    node: Moment,
 }
 
 fn is_same(one: &Stored, other: &Stored) -> bool {
@@ -136,77 +50,87 @@ fn is_same(one: &Stored, other: &Stored) -> bool {
     }
 }
 
-fn keys<K, V>(open: &[Open<'_, K, V>]) -> Vec<String> {
-    open.iter().map(|each| each.key.clone()).collect()
+fn shared_keys<K, V>(open: &[Unanswered<'_, K, V>]) -> Vec<String> {
+    open.iter().map(|each| each.shared_key.clone()).collect()
 }
 
-impl<K: Key, V: Value> Job<K, V> {
-    /// The shared tier, if this job may use it and could prove what it holds.
-    pub(super) fn shared_tier(&self) -> Option<&SharedLink> {
-        let node = &self.cache.node;
-        let provable = match self.setup.basis {
-            Basis::Log => !node.follower.is_failing(),
-            Basis::Probe => true,
-            Basis::Ttl => self.need.at <= self.need.start,
+pub(super) struct Sharing<'a, K: Key, V: Value> {
+    job: &'a Job<K, V>,
+    shared: SharedEntries<'a, K, V>,
+    /// Names this job in the locks that it takes.
+    owner: u64,
+}
+
+impl<'a, K: Key, V: Value> Sharing<'a, K, V> {
+    /// `None` unless the job may use the shared tier, and could prove what that holds.
+    pub(super) fn of(job: &'a Job<K, V>) -> Option<Self> {
+        let shared = SharedEntries::of(job.cache(), job.settings())?;
+        let is_provable = match job.settings().mode() {
+            Mode::Triggers | Mode::Announcements => !job.context().follower().is_failing(),
+            Mode::Probe => true,
+            Mode::Ttl => job.need().at() <= job.need().start(),
         };
-        let wanted = provable && self.purpose != Purpose::Bypass;
-        self.cache.shared(&self.setup).filter(|shared| wanted && shared.is_usable())
+        let is_wanted = is_provable && job.purpose() != Purpose::Bypass;
+        (is_wanted && shared.is_usable()).then(|| Self { job, shared, owner: fastrand::u64(..) })
     }
 
-    /// Lands every seat: from the tier, by a load under the key's lock, or after waiting for its holder.
-    pub(super) async fn share<'a>(&self, shared: &SharedLink, seats: Seats<'a, K, V>) {
-        let (cache, clock) = (&self.cache, &self.cache.node.follower.clock);
-        let open = |seat: &'a Seat<K, V>| Open {
-            seat,
-            key: self.setup.shared_key(&cache.node, &seat.named),
+    /// Finishes every key: from the tier, by a load under the key's lock, or after waiting for the lock's holder.
+    pub(super) async fn run(self) {
+        let (job, shared) = (self.job, &self.shared);
+        let unanswered = |pending: &'a PendingKey<K, V>| Unanswered {
+            pending,
+            shared_key: shared.key(&pending.checked),
             had_stale: false,
             refused: Stored::Nothing,
             claimed: None,
-            won: false,
+            holds_lock: false,
         };
-        let mut open: Vec<_> = seats.into_iter().map(open).collect();
-        let stored = cache.shared_result(shared.get(&keys(&open)).await);
-        let answered = stored.is_some();
-        self.take_offers(&mut open, stored.unwrap_or_default(), self.scope.ticket.began).await;
+        let mut open: Vec<_> = job.keys().iter().map(unanswered).collect();
+        let stored = shared.get(&shared_keys(&open)).await;
+        let tier_answers = stored.is_some();
+        self.take_offers(&mut open, stored.unwrap_or_default(), job.ticket().began()).await;
 
-        let (owner, load_timeout) = (fastrand::u64(..), self.setup.policy.load_timeout);
-        let mut deadline = None;
-        let loads = self.setup.query.is_some() || self.loader().is_some();
-        if loads && !open.is_empty() && self.scope.ticket.is_provisional() {
-            cache.node.follower.start_barrier(self.scope.ticket.began);
+        let can_load = job.settings().query().is_some() || job.loader().is_some();
+        if can_load && !open.is_empty() && job.ticket().is_provisional() {
+            job.context().follower().start_barrier(job.ticket().began());
         }
-        for waits in (0..=WAITS).take_while(|_| answered && loads && shared.is_writable()) {
-            if open.is_empty() {
-                return;
-            }
-            let asked = clock.now();
-            let Some(claims) = cache.shared_result(shared.claim(&keys(&open), owner, load_timeout).await)
-            else {
+        let mut deadline = None;
+        for waits in (0..=WAITS).take_while(|_| tier_answers && can_load && shared.is_writable()) {
+            if open.is_empty() || self.claim(&mut open).await.is_none() {
                 break;
-            };
-            let (now, mut stored) = (clock.now(), Vec::new());
-            for (each, claim) in open.iter_mut().zip(claims) {
-                (each.claimed, each.won) = (Some((claim.now, now)), claim.won);
-                stored.push(claim.stored);
             }
-            let taken = self.take_offers(&mut open, stored, asked).await;
-            let needless: Vec<_> =
-                taken.into_iter().filter(|each| each.won).map(|each| (each.key, None)).collect();
-            if !needless.is_empty() {
-                cache.shared_result(shared.finish(&needless, owner).await);
-            }
-            // Its own locks go first, so that no node holds one while it waits for another.
-            let deadline = deadline.get_or_insert_with(|| Instant::now() + load_timeout);
+            // The keys whose locks it holds are loaded first, so that no node holds a lock while it waits for another.
+            let deadline =
+                deadline.get_or_insert_with(|| Instant::now() + job.settings().policy().load_timeout());
             let patient = waits < WAITS && Instant::now() < *deadline;
-            let mine = open.extract_if(.., |each| each.won || each.seat.supersedes || !patient).collect();
-            self.load_and_share(shared, mine, owner).await;
+            let mine =
+                open.extract_if(.., |each| each.holds_lock || each.pending.supersedes || !patient).collect();
+            self.load_and_publish(mine).await;
             tokio::select! {
                 biased;
-                _ = timeout_at(*deadline, join_all(open.iter().map(|each| shared.wait(&each.key)))) => {}
+                _ = timeout_at(*deadline, join_all(open.iter().map(|each| shared.wait(&each.shared_key)))) => {}
                 () = self.holds_up_a_loader() => *deadline = Instant::now(),
             }
         }
-        self.load_and_share(shared, open, owner).await;
+        self.load_and_publish(open).await;
+    }
+
+    /// Tries to lock each key, and takes the entries that have come meanwhile. `None` means that the tier failed.
+    async fn claim(&self, open: &mut Vec<Unanswered<'a, K, V>>) -> Option<()> {
+        let asked = self.shared.now();
+        let claims = self.shared.claim(&shared_keys(open), self.owner).await?;
+        let (now, mut stored) = (self.shared.now(), Vec::new());
+        for (each, claim) in open.iter_mut().zip(claims) {
+            (each.claimed, each.holds_lock) = (Some(ClaimTime { tier: claim.now, node: now }), claim.won);
+            stored.push(claim.stored);
+        }
+        let answered = self.take_offers(open, stored, asked).await.into_iter();
+        let needless: Vec<_> =
+            answered.filter(|each| each.holds_lock).map(|each| (each.shared_key, None)).collect();
+        if !needless.is_empty() {
+            self.shared.finish(&needless, self.owner).await;
+        }
+        Some(())
     }
 
     /// Returns once a loader, which holds one of `max_loads`, has waited for this job for a short while.
@@ -215,55 +139,54 @@ impl<K: Key, V: Value> Job<K, V> {
     ///   2. on each, another load takes an inner key's lock, and queues for a permit
     ///   3. each node's outer loads read the inner key that the other has locked
     async fn holds_up_a_loader(&self) {
-        if self.scope.depth == 0 {
-            self.scope.lent.notified().await;
-            // The load that follows still borrows the permit.
-            self.scope.lent.notify_one();
+        let scope = self.job.scope();
+        if scope.depth() == 0 {
+            scope.lent().notified().await;
+            // The notice is put back, because the load that follows still borrows that loader's permit.
+            scope.lent().notify_one();
         }
-        sleep(NESTED_WAIT.min(self.setup.policy.load_timeout / 10)).await;
+        sleep(NESTED_WAIT.min(self.job.settings().policy().load_timeout() / 10)).await;
     }
 
-    /// Lands the seats whose stored entry the one rule allows, and gives them back.
-    async fn take_offers<'a>(
+    /// Finishes the keys whose `stored` entry the one rule allows, and moves them from `open` to the result.
+    async fn take_offers(
         &self,
-        open: &mut Vec<Open<'a, K, V>>,
+        open: &mut Vec<Unanswered<'a, K, V>>,
         stored: Vec<Stored>,
         asked: Moment,
-    ) -> Vec<Open<'a, K, V>> {
-        let mut need = self.need;
-        if self.setup.basis == Basis::Log && stored.iter().any(|each| matches!(each, Stored::Entry { .. })) {
-            self.cache.node.follower.reach(&mut need).await;
+    ) -> Vec<Unanswered<'a, K, V>> {
+        let (job, mut need) = (self.job, self.job.need());
+        if job.settings().mode().is_proved_by_log()
+            && stored.iter().any(|each| matches!(each, Stored::Entry { .. }))
+        {
+            job.context().follower().meet(&mut need).await;
         }
         let offers = open.iter_mut().zip(stored).map(|(each, stored)| async move {
             if is_same(&std::mem::replace(&mut each.refused, stored.clone()), &stored) {
                 return;
             }
-            let (seat, need) = (each.seat, &need);
-            let offer = self.cache.examine(&self.setup, &seat.named, stored, asked).await;
-            each.had_stale |= matches!(offer, Offer::Stale);
-            let Offer::Entry(entry) = offer else { return };
-            if self.accepts(seat, &entry, need).await {
-                self.land(
-                    seat,
-                    Ok(Landed { entry, tier: Tier::Shared, storable: true, reason: None, row: None }),
-                );
-            } else {
-                each.had_stale = true;
+            match self.shared.examine(&each.pending.checked, stored, asked).await {
+                Offer::Nothing => {}
+                Offer::Entry(entry) if self.accepts(&each.pending.key, &entry, &need).await => {
+                    job.finish(each.pending, Ok(Fetched::new(entry, Tier::Shared)));
+                }
+                Offer::Entry(_) | Offer::Stale => each.had_stale = true,
             }
         });
         join_all(offers).await;
-        open.extract_if(.., |each| each.seat.flight.result.initialized()).collect()
+        open.extract_if(.., |each| each.pending.flight.is_finished()).collect()
     }
 
-    async fn accepts(&self, seat: &Seat<K, V>, entry: &Entry<V>, need: &Need) -> bool {
-        let left = entry.proof.expires.since(need.start);
-        if self.purpose == Purpose::Refresh && left <= self.setup.policy.refresh_ahead {
+    async fn accepts(&self, key: &K, entry: &Entry<V>, need: &Need) -> bool {
+        let (job, settings) = (self.job, self.job.settings());
+        let left = entry.proof.expires().since(need.start());
+        if job.purpose() == Purpose::Refresh && left <= settings.policy().refresh_ahead() {
             return false;
         }
-        if self.setup.basis == Basis::Probe {
-            self.cache.probe(&self.setup, &seat.key, &entry.proof).await;
+        if settings.mode() == Mode::Probe {
+            job.cache().probe(settings, key, &entry.proof).await;
         }
-        matches!(entry.proof.judge(need, &self.cache.node.follower.history), Verdict::Current(_))
+        entry.proof.judge(Route::Stored, need, job.context().history()).approval().is_some()
     }
 
     /// Takes the ticket again, once the node has heard of what committed before the job began. Otherwise a row
@@ -272,80 +195,75 @@ impl<K: Key, V: Value> Job<K, V> {
     ///   2. the ticket is taken, and the load reads the new row
     ///   3. a poll brings the commit, which voids the value here and its stamp on every other node
     async fn renew_ticket(&self) {
-        let (node, ticket) = (&self.cache.node, &self.scope.ticket);
-        if !ticket.is_provisional() {
+        let (job, context, settings) = (self.job, self.job.context(), self.job.settings());
+        if !job.ticket().is_provisional() {
             return;
         }
-        if !node.follower.is_failing() {
-            let patience = CATCH_UP.min(self.setup.policy.load_timeout / 10);
-            timeout(patience, node.follower.barrier(ticket.began)).await.ok();
+        if !context.follower().is_failing() {
+            let patience = CATCH_UP.min(settings.policy().load_timeout() / 10);
+            timeout(patience, context.follower().barrier(job.ticket().began())).await.ok();
         }
         // The new ticket vouches for all that the job has read so far, so all of that must still hold.
-        let progress = Progress::of(node);
-        let still_holds = |seat: &Seat<K, V>| {
-            self.setup.bind(node, seat.key.to_parts()).is_ok_and(|named| named == seat.named)
-                && seat.previous.as_ref().is_none_or(|entry| node.follower.history.spares(&entry.proof))
+        let progress = context.progress();
+        let still_holds = |pending: &PendingKey<K, V>| {
+            settings
+                .check_key(context, pending.key.to_parts())
+                .is_ok_and(|checked| checked == pending.checked)
+                && pending.previous.as_ref().is_none_or(|entry| entry.proof.is_untouched(context.history()))
         };
-        let is_same_setup = std::ptr::eq(&**self.cache.setup.load(), &*self.setup);
-        ticket.confirm((is_same_setup && self.seats.iter().all(still_holds)).then_some(progress));
+        let all_holds = job.cache().is_in_force(settings) && job.keys().iter().all(still_holds);
+        job.ticket().confirm(all_holds.then_some(progress));
     }
 
-    async fn load_and_share(&self, shared: &SharedLink, mut open: Vec<Open<'_, K, V>>, owner: u64) {
+    async fn load_and_publish(&self, mut open: Vec<Unanswered<'a, K, V>>) {
         while !open.is_empty() {
             self.renew_ticket().await;
-            let seats: Seats<'_, K, V> = open.iter().map(|each| each.seat).collect();
-            let mut results = self.load(&seats).await;
+            let keys: PendingKeys<'_, K, V> = open.iter().map(|each| each.pending).collect();
+            let mut results = source::load(self.job, &keys).await;
             let others = open.split_off(results.len());
-            self.publish(shared, std::mem::replace(&mut open, others), &mut results, owner).await;
-            self.land_all(&seats, results);
+            self.publish(std::mem::replace(&mut open, others), &mut results).await;
+            self.job.finish_all(&keys, results);
         }
     }
 
     /// Writes what was loaded to the tier, and frees its locks.
-    async fn publish(
-        &self,
-        shared: &SharedLink,
-        open: Vec<Open<'_, K, V>>,
-        results: &mut Results<V>,
-        owner: u64,
-    ) {
+    async fn publish(&self, loaded: Vec<Unanswered<'a, K, V>>, results: &mut Results<V>) {
         let (mut finished, mut hidden) = (Vec::new(), Vec::new());
-        for (each, result) in open.into_iter().zip(results) {
-            // If the key has changed, the load may have reached another copy of the database.
-            let claimed = each
-                .claimed
-                .filter(|_| each.key == self.setup.shared_key(&self.cache.node, &each.seat.named));
-            let write = result.as_mut().ok().zip(claimed).and_then(|(landed, at)| self.shareable(landed, at));
-            if let Ok(landed) = result {
-                landed.reason = landed.reason.or(each.had_stale.then_some(Reason::Changed));
-                if write.is_none() && matches!(landed.entry.content, Content::Hidden) {
-                    hidden.push(each.key.clone());
+        for (each, result) in loaded.into_iter().zip(results) {
+            // If the shared key has changed, the load may have reached another copy of the database.
+            let claimed = each.claimed.filter(|_| each.shared_key == self.shared.key(&each.pending.checked));
+            let write =
+                result.as_mut().ok().zip(claimed).and_then(|(fetched, at)| self.write_of(fetched, at));
+            if let Ok(fetched) = result {
+                fetched.reason = fetched.reason.or(each.had_stale.then_some(Reason::Changed));
+                if write.is_none() && matches!(fetched.entry.content, Content::Hidden) {
+                    hidden.push(each.shared_key.clone());
                 }
             }
-            if write.is_some() || each.won {
-                finished.push((each.key, write));
+            if write.is_some() || each.holds_lock {
+                finished.push((each.shared_key, write));
             }
         }
-        if !hidden.is_empty() && shared.is_writable() {
-            self.cache.shared_result(shared.remove(&hidden).await);
+        if !hidden.is_empty() && self.shared.is_writable() {
+            self.shared.remove(&hidden).await;
         }
-        if !finished.is_empty() && shared.is_usable() {
-            self.cache.shared_result(shared.finish(&finished, owner).await);
+        if !finished.is_empty() && self.shared.is_usable() {
+            self.shared.finish(&finished, self.owner).await;
         }
     }
 
-    fn shareable(&self, landed: &mut Landed<V>, (began, claimed): (Duration, Moment)) -> Option<Write> {
-        let row = landed.row.take();
-        let (entry, history) = (&landed.entry, &self.cache.node.follower.history);
-        let life = entry.proof.expires.since(claimed);
-        if !landed.storable
-            || entry.proof.inputs.is_private()
+    /// The write that shares a loaded value, unless it must stay on this node or is of no use any more.
+    fn write_of(&self, fetched: &mut Fetched<V>, claimed: ClaimTime) -> Option<Write> {
+        let (encoded, proof) = (fetched.encoded.take(), &fetched.entry.proof);
+        let life = proof.expires().since(claimed.node);
+        if !fetched.storable
+            || proof.inputs().is_private()
             || life < Duration::from_millis(1)
-            || !history.spares(&entry.proof)
+            || !proof.is_untouched(self.job.context().history())
         {
             return None;
         }
-        let stamp = self.scope.ticket.stamp(&entry.proof.inputs)?;
-        self.cache.write(&self.setup, entry, row, stamp, began, life)
+        let stamp = self.job.ticket().stamp(proof.inputs())?;
+        self.shared.encode(&fetched.entry, encoded, stamp, Lifetime { began: claimed.tier, life })
     }
 }

@@ -1,108 +1,71 @@
-//! A job's call to the source: its turn, its deadline and its breaker.
+//! A job's call to the source: its turn at `max_loads`, its deadline and its breaker.
 
-use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::Value;
-use super::flight::Landed;
-use super::job::{Job, Results, Seat};
-use super::stats::Count;
-use crate::breaker::Passage;
-use crate::deadline::within;
-use crate::entry::{Content, Entry, Proof};
-use crate::inputs::Inputs;
-use crate::{Error, Key, Reason, Result, Tier};
+use super::job::{Job, PendingKey, Results};
+use super::{computed, fill, query};
+use crate::cache::stats::Count;
+use crate::runtime::{Passage, within};
+use crate::{Error, Key, Result, Value};
 
-impl<K: Key, V: Value> Job<K, V> {
-    /// Makes one call for as many of the first seats as it can answer in time, and gives a result for each of
-    /// those. If the call fails as a whole, every seat gets its error, so that a batch never waits out many.
-    pub(super) async fn load(&self, all: &[&Seat<K, V>]) -> Results<V> {
-        let seats = &all[..all.len().min(self.cache.batch_size.get())];
-        let results = match (&self.setup.query, self.loader()) {
-            (Some(query), _) => self.in_turn(seats, Box::pin(self.run_query(query.as_ref(), seats))).await,
-            (None, Some(loader)) => self.in_turn(seats, pin!(self.run_loader(loader, seats))).await,
-            (None, None) => return Box::pin(self.miss(all)).await,
-        };
-        results.unwrap_or_else(|error| all.iter().map(|_| Err(error.clone())).collect())
-    }
-
-    /// `call` is pinned where it is made, or each wrapper here would copy the whole future.
-    async fn in_turn(
-        &self,
-        seats: &[&Seat<K, V>],
-        call: impl Future<Output = Result<Results<V>>> + Unpin,
-    ) -> Result<Results<V>> {
-        let (cache, timeout) = (&self.cache, self.setup.policy.load_timeout);
-        let clock = &cache.node.follower.clock;
-        let shed = |_: &Error| cache.stats.add(Count::Shed, seats.len());
-        if cache.breaker.pass(self.scope.ticket.began) == Passage::Open {
-            let open = "its loads keep failing, so the circuit breaker refuses them for a second at a time";
-            return Err(Error::Unavailable(open.into())).inspect_err(shed);
-        }
-        let _permit = match self.scope.depth {
-            0 => {
-                cache.node.gate.enter(self.scope.cache, &self.scope.lent, timeout).await.inspect_err(shed)?
-            }
-            _ => None,
-        };
-        let call = AssertUnwindSafe(call)
-            .catch_unwind()
-            .map(|result| result.map_err(|_| Error::load("the loader panicked"))?);
-        let began = clock.now();
-        let result = within(timeout, "the load", call).await;
-
-        let now = clock.now();
-        let took = now.since(began);
-        match &result {
-            Ok(_) => cache.batch_size.succeeded(seats.len(), took, timeout),
-            // The database's own deadline may come a little sooner than this one.
-            Err(_) if took > timeout / 2 => cache.batch_size.timed_out(seats.len()),
-            Err(_) => {}
-        }
-        let failed = result.as_ref().map_or(seats.len(), |all| all.iter().filter(|one| one.is_err()).count());
-        cache.stats.add(Count::Loads, seats.len());
-        cache.stats.add(Count::LoadErrors, failed);
-        cache.stats.add(Count::LoadMicros, took.as_micros() as usize);
-        match &result {
-            Ok(_) => cache.breaker.succeeded(),
-            // One key that always fails must not shut out the others.
-            Err(Error::Unavailable(_) | Error::Load(_)) if seats.iter().any(|seat| !seat.retries) => {
-                cache.breaker.failed(now);
-            }
-            Err(_) => {}
-        }
-        result
-    }
-
-    pub(super) fn entry(
-        &self,
-        content: Content<V>,
-        inputs: Inputs,
-        ttl: Option<Duration>,
-        storable: bool,
-    ) -> Landed<V> {
-        let ticket = &self.scope.ticket;
-        let life = self.setup.life(matches!(content, Content::Found(_))).min(ttl.unwrap_or(Duration::MAX));
-        let proof = Proof::new(inputs, ticket.began, ticket.began.plus(life), ticket.step());
-        Landed {
-            entry: Entry { content, proof },
-            tier: Tier::Source,
-            reason: (!storable).then_some(Reason::Uncovered),
-            storable,
-            row: None,
-        }
-    }
+/// Makes one call for as many of the first keys as it can answer in time, and gives a result for each of those.
+/// If the call fails as a whole, every key of `all` gets its error, so that a batch never waits out many failures.
+pub(super) async fn load<K: Key, V: Value>(job: &Job<K, V>, all: &[&PendingKey<K, V>]) -> Results<V> {
+    let keys = &all[..all.len().min(job.cache().batch_size().get())];
+    let results = match (job.settings().query(), job.loader()) {
+        (Some(planned), _) => in_turn(job, keys, Box::pin(query::load(job, planned, keys))).await,
+        (None, Some(loader)) => in_turn(job, keys, pin!(computed::load(job, loader, keys))).await,
+        (None, None) => return Box::pin(fill::miss(job, all)).await,
+    };
+    results.unwrap_or_else(|error| all.iter().map(|_| Err(error.clone())).collect())
 }
 
-pub(super) fn one_each<T, All: Deref<Target = [T]>>(answers: All, keys: usize) -> Result<All> {
-    match answers.len() {
-        count if count == keys => Ok(answers),
-        count => Err(Error::Config(format!(
-            "{count} answers came for {keys} keys: give one for each key, in order"
-        ))),
+/// `call` is pinned where it is made, or each wrapper here would copy the whole future.
+async fn in_turn<K: Key, V: Value>(
+    job: &Job<K, V>,
+    keys: &[&PendingKey<K, V>],
+    call: impl Future<Output = Result<Results<V>>> + Unpin,
+) -> Result<Results<V>> {
+    let (cache, context, scope) = (job.cache(), job.context(), job.scope());
+    let timeout = job.settings().policy().load_timeout();
+    let shed = |_: &Error| cache.stats().add(Count::Shed, keys.len());
+    if cache.breaker().pass(job.ticket().began()) == Passage::Open {
+        let open = "its loads keep failing, so the circuit breaker refuses them for a second at a time";
+        return Err(Error::Unavailable(open.into())).inspect_err(shed);
     }
+    // A nested load runs under the permit of the outermost one.
+    let _permit = match scope.depth() {
+        0 => context.gate().enter(scope.cache(), scope.lent(), timeout).await.inspect_err(shed)?,
+        _ => None,
+    };
+    let call = AssertUnwindSafe(call)
+        .catch_unwind()
+        .map(|result| result.map_err(|_| Error::load("the loader panicked"))?);
+    let began = context.now();
+    let result = within(timeout, "the load", call).await;
+
+    let now = context.now();
+    let took = now.since(began);
+    match &result {
+        Ok(_) => cache.batch_size().succeeded(keys.len(), took, timeout),
+        // The database's own deadline may come a little sooner than `timeout`.
+        Err(_) if took > timeout / 2 => cache.batch_size().timed_out(keys.len()),
+        Err(_) => {}
+    }
+    let failed = result.as_ref().map_or(keys.len(), |all| all.iter().filter(|one| one.is_err()).count());
+    cache.stats().add(Count::Loads, keys.len());
+    cache.stats().add(Count::LoadErrors, failed);
+    cache.stats().add(Count::LoadMicros, took.as_micros() as usize);
+    match &result {
+        Ok(_) => cache.breaker().succeeded(),
+        // Retries do not count, because one key that always fails must not shut out the others.
+        Err(Error::Unavailable(_) | Error::Load(_)) if keys.iter().any(|pending| !pending.retries) => {
+            cache.breaker().failed(now);
+        }
+        Err(_) => {}
+    }
+    result
 }

@@ -7,44 +7,54 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::setup::{Basis, Setup};
-use super::ticket::Ticket;
 use crate::backend::{Columns, Dependency, NodeId};
-use crate::clock::Moment;
-use crate::entry::Proof;
-use crate::node::Revision;
-use crate::sync::Mutex;
+use crate::freshness::{Mode, Proof, Revision, Ticket};
+use crate::runtime::Moment;
+use crate::runtime::sync::Mutex;
 use crate::{Error, Part, Parts, Result, Tag, TagId, Version, limits};
 
 tokio::task_local! {
     static CURRENT: Arc<Scope>;
 }
 
+/// What loaders need to know about a cache, be it their own or one that they read.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct CacheId {
+    /// The tag of the whole cache.
+    pub(crate) tag: TagId,
+    pub(crate) mode: Mode,
+    pub(crate) revision: Revision,
+}
+
+/// A node's one lock on which loads wait for which, so that two loads cannot each close half of a cycle.
+#[derive(Default)]
+pub(crate) struct WaitGraph(Mutex<()>);
+
 /// What a loader said about one key.
 #[derive(Debug, Default)]
-pub(super) struct Notes {
-    pub(super) version: Option<Version>,
-    pub(super) ttl: Option<Duration>,
-    pub(super) tags: Vec<Tag>,
+pub(crate) struct Notes {
+    pub(crate) version: Option<Version>,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) tags: Vec<Tag>,
 }
 
 /// What the loader's reads of other caches pass on to its values.
 #[derive(Debug, Clone)]
-pub(super) struct Inherited {
-    pub(super) dependencies: Vec<Dependency>,
-    pub(super) built_from: Vec<Revision>,
-    pub(super) expires: Moment,
-    pub(super) private: bool,
+pub(crate) struct Inherited {
+    pub(crate) dependencies: Vec<Dependency>,
+    pub(crate) built_from: Vec<Revision>,
+    pub(crate) expires: Moment,
+    pub(crate) private: bool,
     /// Reads that failed, were given up, or gave something that cannot be stored. The loader may have gone on
     /// without them, and nothing says what its value then depends on.
-    pub(super) unaccounted: usize,
+    pub(crate) unaccounted: usize,
     /// Whether there was a read that surely was the loader's.
-    pub(super) has_read: bool,
+    pub(crate) has_read: bool,
 }
 
 /// What a finished read gives the loader that made it.
 #[derive(Clone, Copy)]
-pub(super) enum InnerRead<'a> {
+pub(crate) enum InnerRead<'a> {
     /// An entry that can be stored.
     Entry(&'a Proof),
     /// The guard said no. The guard's own read has passed on what that depends on.
@@ -54,19 +64,19 @@ pub(super) enum InnerRead<'a> {
 }
 
 impl Inherited {
-    fn add(&mut self, cache: &Setup, result: InnerRead<'_>) {
+    fn add(&mut self, cache: CacheId, result: InnerRead<'_>) {
         self.built_from.push(cache.revision);
         match result {
             InnerRead::Entry(inner) => {
-                self.built_from.extend(inner.inputs.built_from());
-                self.dependencies.extend(inner.inputs.all());
-                self.expires = self.expires.min(inner.expires);
-                self.private |= inner.inputs.is_private();
+                self.built_from.extend(inner.inputs().built_from());
+                self.dependencies.extend(inner.inputs().all());
+                self.expires = self.expires.min(inner.expires());
+                self.private |= inner.inputs().is_private();
             }
             // A reload that changes the guard voids every key of the cache, so any one of them will do.
             InnerRead::Refusal => {
                 self.dependencies
-                    .push(Dependency { tag: cache.tag.id().row("", ""), columns: Columns::INVALIDATED });
+                    .push(Dependency { tag: cache.tag.row("", ""), columns: Columns::INVALIDATED });
             }
             InnerRead::Unaccountable => self.unaccounted += 1,
         }
@@ -84,22 +94,22 @@ struct State {
 }
 
 #[derive(Debug)]
-pub(super) struct Scope {
-    pub(super) ticket: Ticket,
+pub(crate) struct Scope {
+    ticket: Ticket,
     /// The tag of the cache that it loads for.
-    pub(super) cache: TagId,
-    pub(super) basis: Basis,
-    pub(super) node: NodeId,
+    cache: TagId,
+    mode: Mode,
+    node: NodeId,
     /// How many loaders stand above this one.
-    pub(super) depth: usize,
+    depth: usize,
     /// Tells a queued load that one which holds a permit is waiting for it, and lends that permit.
-    pub(super) lent: Notify,
+    lent: Notify,
     has_ended: AtomicBool,
     state: Mutex<State>,
 }
 
 impl Scope {
-    pub(super) fn new(ticket: Ticket, setup: &Setup, node: NodeId, parent: Option<&Self>) -> Self {
+    pub(crate) fn new(ticket: Ticket, cache: CacheId, node: NodeId, parent: Option<&Self>) -> Self {
         let inherited = Inherited {
             dependencies: Vec::new(),
             built_from: Vec::new(),
@@ -110,8 +120,8 @@ impl Scope {
         };
         Self {
             ticket,
-            cache: setup.tag_id,
-            basis: setup.basis,
+            cache: cache.tag,
+            mode: cache.mode,
             has_ended: AtomicBool::new(false),
             node,
             depth: parent.map_or(0, |parent| parent.depth + 1),
@@ -125,33 +135,49 @@ impl Scope {
         }
     }
 
+    pub(crate) fn ticket(&self) -> &Ticket {
+        &self.ticket
+    }
+
+    pub(crate) fn cache(&self) -> TagId {
+        self.cache
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.depth
+    }
+
+    pub(crate) fn lent(&self) -> &Notify {
+        &self.lent
+    }
+
     /// Whether the calling code runs in a loader.
     #[inline]
-    pub(super) fn is_current() -> bool {
+    pub(crate) fn is_current() -> bool {
         CURRENT.try_with(|_| ()).is_ok()
     }
 
-    /// That loader.
-    pub(super) fn current() -> Option<Arc<Self>> {
+    /// The loader that the calling code runs in.
+    pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.try_with(Arc::clone).ok()
     }
 
-    pub(super) fn enter<F: Future>(self: &Arc<Self>, loader: F) -> impl Future<Output = F::Output> + use<F> {
+    pub(crate) fn enter<F: Future>(self: &Arc<Self>, loader: F) -> impl Future<Output = F::Output> + use<F> {
         CURRENT.scope(self.clone(), loader)
     }
 
-    pub(super) fn end(&self) {
+    pub(crate) fn end(&self) {
         self.has_ended.store(true, Ordering::Release);
     }
 
     /// Whether the job is over. A task that outlives it reads for itself.
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.has_ended.load(Ordering::Acquire)
     }
 
     /// Makes room for notes on `keys`, and gives the index of the first.
     #[inline]
-    pub(super) fn open_notes(&self, keys: impl Iterator<Item = Parts>) -> usize {
+    pub(crate) fn open_notes(&self, keys: impl Iterator<Item = Parts>) -> usize {
         let mut state = self.state.lock();
         let first = state.notes.len();
         for key in keys {
@@ -161,19 +187,23 @@ impl Scope {
         first
     }
 
-    pub(super) fn note(&self, index: usize, write: impl FnOnce(&mut Notes)) {
+    pub(crate) fn note(&self, index: usize, write: impl FnOnce(&mut Notes)) {
         write(&mut self.state.lock().notes[index]);
     }
 
-    /// The notes from index `first` on, and what every value inherits.
+    /// The notes from index `first` on.
     #[inline]
-    pub(super) fn take_notes(&self, first: usize) -> (SmallVec<[Notes; 1]>, Inherited) {
-        let mut state = self.state.lock();
-        (state.notes[first..].iter_mut().map(std::mem::take).collect(), state.inherited.clone())
+    pub(crate) fn take_notes(&self, first: usize) -> SmallVec<[Notes; 1]> {
+        self.state.lock().notes[first..].iter_mut().map(std::mem::take).collect()
+    }
+
+    #[inline]
+    pub(crate) fn inherited(&self) -> Inherited {
+        self.state.lock().inherited.clone()
     }
 
     /// Checks that this loader may read a cache. The read is unaccounted for until [`Scope::end_read`].
-    pub(super) fn begin_read(&self, node: NodeId, inner: Basis, watches_tables: bool) -> Result<()> {
+    pub(crate) fn begin_read(&self, node: NodeId, inner: Mode) -> Result<()> {
         {
             let inherited = &mut self.state.lock().inherited;
             inherited.unaccounted += 1;
@@ -181,7 +211,7 @@ impl Scope {
         }
         let fault = if node != self.node {
             "a loader read a cache of another node, whose changes it cannot follow: use one node for both"
-        } else if !self.can_follow(inner, watches_tables) {
+        } else if !self.mode.can_build_on(inner) {
             "a loader whose values the change log proves read this cache, which the log does not prove: \
              give both the same kind of freshness, or read the source in the loader"
         } else if self.depth >= limits::NESTING {
@@ -192,13 +222,8 @@ impl Scope {
         Err(Error::Config(fault.into()))
     }
 
-    /// Whether this loader's values would hear of the changes to a cache that is proved by `inner`.
-    fn can_follow(&self, inner: Basis, watches_tables: bool) -> bool {
-        self.basis != Basis::Log || inner == Basis::Log || inner == Basis::Ttl && !watches_tables
-    }
-
     /// One viewer's answer must not go into an entry that another viewer can read.
-    pub(super) fn check_viewer(&self, viewer: &Part) -> Result<()> {
+    pub(crate) fn check_viewer(&self, viewer: &Part) -> Result<()> {
         if self.state.lock().keys.iter().all(|key| key.contains(viewer)) {
             return Ok(());
         }
@@ -207,7 +232,7 @@ impl Scope {
         ))
     }
 
-    pub(super) fn end_read(&self, cache: &Setup, read: InnerRead<'_>) {
+    pub(crate) fn end_read(&self, cache: CacheId, read: InnerRead<'_>) {
         let inherited = &mut self.state.lock().inherited;
         inherited.add(cache, read);
         inherited.unaccounted -= 1;
@@ -215,19 +240,18 @@ impl Scope {
 
     /// Takes in a read that [may have been](super::spawns) this loader's. What would fail a read that surely was
     /// only keeps the value from being stored.
-    pub(super) fn allow_for(&self, cache: &Setup, read: InnerRead<'_>, watches_tables: bool) {
+    pub(crate) fn allow_for(&self, cache: CacheId, read: InnerRead<'_>) {
         let inherited = &mut self.state.lock().inherited;
-        if self.can_follow(cache.basis, watches_tables) && inherited.built_from.len() < limits::DEPENDENCIES {
+        if self.mode.can_build_on(cache.mode) && inherited.built_from.len() < limits::DEPENDENCIES {
             inherited.add(cache, read);
         } else {
             inherited.unaccounted += 1;
         }
     }
 
-    /// Records that this load waits for `other`, unless `other` already waits for it. `graph` is the node's
-    /// one lock for this, so that two loads cannot each close half of a cycle.
-    pub(super) fn wait_for(self: &Arc<Self>, other: &Arc<Self>, graph: &Mutex<()>) -> Result<Wait> {
-        let _graph = graph.lock();
+    /// Records that this load waits for `other`, unless `other` already waits for it.
+    pub(crate) fn wait_for(self: &Arc<Self>, other: &Arc<Self>, graph: &WaitGraph) -> Result<Wait> {
+        let _graph = graph.0.lock();
         let (mut pending, mut seen) = (vec![other.clone()], foldhash::HashSet::default());
         while let Some(scope) = pending.pop() {
             if Arc::ptr_eq(&scope, self) {
@@ -246,7 +270,7 @@ impl Scope {
 }
 
 /// One edge of the graph of waiting loads, for as long as it lives.
-pub(super) struct Wait {
+pub(crate) struct Wait {
     waiter: Arc<Scope>,
     awaited: Arc<Scope>,
 }

@@ -5,7 +5,7 @@
 //! loader's. It may also be one that another thread spawned at that moment. Its reads are therefore never failed
 //! for the loader's sake: the loader's value inherits from them, or else is not stored.
 //!
-//! [`Load`]: super::Load
+//! [`Load`]: crate::Load
 
 use std::future::poll_fn;
 use std::ops::Range;
@@ -49,12 +49,13 @@ struct Watch<'a> {
 }
 
 impl Spawns {
-    pub(crate) fn set_needed(&self, is_needed: bool) {
-        self.is_needed.store(is_needed, Ordering::Relaxed);
+    /// Says how many caches the node has. With only one, no loader can read another.
+    pub(crate) fn watch_among(&self, caches: usize) {
+        self.is_needed.store(caches > 1, Ordering::Relaxed);
     }
 
     /// Runs the loader of `scope`, and notes the tasks that it may spawn.
-    pub(super) async fn watch<F: Future + Unpin>(&self, scope: &Arc<Scope>, mut loader: F) -> F::Output {
+    pub(crate) async fn watch<F: Future + Unpin>(&self, scope: &Arc<Scope>, mut loader: F) -> F::Output {
         if !self.is_needed.load(Ordering::Relaxed) {
             return loader.await;
         }
@@ -72,13 +73,13 @@ impl Spawns {
 
     /// Whether a running loader may have spawned the calling task.
     #[inline]
-    pub(super) fn include_this_task(&self) -> bool {
+    pub(crate) fn include_this_task(&self) -> bool {
         self.end.load(Ordering::Acquire) != 0 && !self.loaders_of_this_task().is_empty()
     }
 
-    /// Those loaders.
+    /// The running loaders that may have spawned the calling task.
     #[cold]
-    pub(super) fn loaders_of_this_task(&self) -> Vec<Arc<Scope>> {
+    pub(crate) fn loaders_of_this_task(&self) -> Vec<Arc<Scope>> {
         let all = self.start.load(Ordering::Acquire)..self.end.load(Ordering::Acquire);
         let task = if all.is_empty() { None } else { tokio::task::try_id().map(number) };
         let Some(task) = task.filter(|task| all.contains(task)) else { return Vec::new() };

@@ -1,57 +1,61 @@
 //! The opt-in answers that step outside the promise: `stale_if_error`, `soft_timeout` and `on_error`.
 
 use std::pin::pin;
-use std::sync::Arc;
 
-use super::read::Reader;
-use super::setup::{Basis, Setup};
-use super::{Inner, Value};
-use crate::clock::Moment;
-use crate::{Error, Key, OnError, Outcome, Read, Reason, Result, Tier};
+use crate::cache::settings::Settings;
+use crate::cache::state::CacheState;
+use crate::freshness::{Need, Route, Watermark};
+use crate::{Error, Key, OnError, Outcome, Policy, Read, Reason, Result, Tier, Value};
 
-impl<K: Key, V: Value> Inner<K, V> {
-    pub(super) async fn obtain_leniently(
-        self: &Arc<Self>,
-        key: &K,
-        reader: &Reader<K, V>,
-    ) -> Result<Read<V>> {
-        let (setup, config) = (&reader.setup, &reader.setup.policy.config);
-        let mut obtain = pin!(self.obtain(key, reader));
-        let in_time = match config.soft_timeout {
-            Some(soft) => tokio::time::timeout(soft.0, &mut obtain).await.ok(),
-            None => Some((&mut obtain).await),
-        };
-        let result = match in_time {
-            Some(result) => result,
-            None => match self.stale(key, setup, Reason::LoadSlow) {
-                Some(stale) => return Ok(stale),
-                None => obtain.await,
-            },
-        };
-        if !matches!(result, Err(Error::Unavailable(_) | Error::Load(_))) {
-            return result;
-        }
-        let stale = config.stale_if_error.and_then(|_| self.stale(key, setup, Reason::LoadFailed));
-        let empty = config.on_error.filter(|choice| *choice == OnError::Empty);
-        let empty = empty.map(|_| Read::empty(Outcome::Degraded, Tier::Source, Reason::LoadFailed));
-        stale.or(empty).map_or(result, Ok)
+pub(super) fn is_opted_in(policy: &Policy) -> bool {
+    policy.grace().is_some() || policy.config().on_error == Some(OnError::Empty)
+}
+
+/// Runs `obtain`, and answers in its place if it fails or is slow.
+pub(super) async fn around<K: Key, V: Value>(
+    cache: &CacheState<K, V>,
+    settings: &Settings,
+    key: &K,
+    obtain: impl Future<Output = Result<Read<V>>>,
+) -> Result<Read<V>> {
+    let (config, mut obtain) = (settings.policy().config(), pin!(obtain));
+    let in_time = match config.soft_timeout {
+        Some(soft) => tokio::time::timeout(soft.0, &mut obtain).await.ok(),
+        None => Some((&mut obtain).await),
+    };
+    let result = match in_time {
+        Some(result) => result,
+        None => match stale(cache, settings, key, Reason::LoadSlow) {
+            Some(stale) => return Ok(stale),
+            None => obtain.await,
+        },
+    };
+    if !matches!(result, Err(Error::Unavailable(_) | Error::Load(_))) {
+        return result;
     }
+    let stale = config.stale_if_error.and_then(|_| stale(cache, settings, key, Reason::LoadFailed));
+    let empty = config.on_error.filter(|choice| *choice == OnError::Empty);
+    let empty = empty.map(|_| Read::empty(Outcome::Degraded, Tier::Source, Reason::LoadFailed));
+    stale.or(empty).map_or(result, Ok)
+}
 
-    /// The stored entry, if it merely ran out, not long ago, and is not known to have changed.
-    fn stale(&self, key: &K, setup: &Setup, reason: Reason) -> Option<Read<V>> {
-        let (follower, grace) = (&self.node.follower, setup.policy.grace?);
-        let now = follower.clock.now();
-        let watermark = if setup.basis == Basis::Log { follower.watermark() } else { Moment::NEVER };
-        let read = self.memory.get(key, |_, kept| {
-            let proof = &kept.proof;
-            let proved = proof.proved.get().max(watermark);
-            let ran_out = proof.expires.min(proved.plus(setup.policy.bound()));
-            (follower.history.spares(proof) && now < ran_out.plus(grace))
-                .then(|| setup.answer(kept.content(), proof, now.since(proved)))
-        });
-        read.flatten().map(|read| match read.outcome {
-            Outcome::NotVisible => read,
-            _ => Read { outcome: Outcome::StaleServed, reason, ..read },
-        })
-    }
+/// The stored entry, if it merely ran out, not long ago, and is not known to have changed.
+fn stale<K: Key, V: Value>(
+    cache: &CacheState<K, V>,
+    settings: &Settings,
+    key: &K,
+    reason: Reason,
+) -> Option<Read<V>> {
+    let (context, bound, grace) = (cache.context(), settings.policy().bound(), settings.policy().grace()?);
+    let last_heard = || Watermark::Unleased(context.follower().watermark());
+    let need = Need::new(settings.mode(), context.now(), bound, context.history(), last_heard);
+    let read = cache.memory().get(key, |_, entry| {
+        let approval =
+            entry.proof().judge(Route::Fallback { bound, grace }, &need, context.history()).approval()?;
+        Some(settings.answer(entry.content(), entry.proof(), approval))
+    })??;
+    Some(match read.outcome {
+        Outcome::NotVisible => read,
+        _ => Read { outcome: Outcome::StaleServed, reason, ..read },
+    })
 }

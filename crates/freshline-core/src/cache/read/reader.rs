@@ -1,44 +1,41 @@
-//! The read path: look in memory, get a proof, or load.
+//! The whole read path: ask the guard, look in memory, get a proof, or wait for a load.
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::flight::{Arrival, Boarding, Flight, Landed};
-use super::hit::Lack;
-use super::job::{Job, Purpose};
-use super::loader::Loader;
-use super::scope::{InnerRead, Scope};
-use super::setup::{Basis, Demand, Setup};
-use super::stats::Count;
-use super::{Inner, Value};
-use crate::clock::Moment;
-use crate::entry::{Need, Proof, Verdict};
-use crate::sync::Mutex;
-use crate::{Error, Key, OnError, Outcome, Read, Reason, Result, Tier, limits};
+use super::prove::prove;
+use super::{fallback, guard};
+use crate::cache::load::{Arrival, Job, Joining, Purpose, launch};
+use crate::cache::loader::Loader;
+use crate::cache::nesting::{InnerRead, Parents};
+use crate::cache::options::ReadOptions;
+use crate::cache::settings::Settings;
+use crate::cache::state::CacheState;
+use crate::cache::stats::Count;
+use crate::cache::store::{Fetched, Flight};
+use crate::freshness::{Approval, Need, Proof, Route, Start, Verdict};
+use crate::runtime::Moment;
+use crate::runtime::sync::Mutex;
+use crate::{Error, Key, Outcome, Read, Reason, Result, Tier, Value};
 
 /// After joining this many loads in vain, a read starts its own.
 const JOINS: usize = 2;
 
-/// What the keys of one call share.
-pub(super) struct Reader<K: Key, V: Value> {
-    pub(super) setup: Arc<Setup>,
-    pub(super) demand: Demand,
-    pub(super) need: Need,
-    pub(super) purpose: Purpose,
+/// One call's read of one or more keys.
+pub(crate) struct Reader<'a, K: Key, V: Value> {
+    cache: &'a Arc<CacheState<K, V>>,
+    settings: Arc<Settings>,
+    options: ReadOptions,
+    need: Need,
     /// The call's own loader, in place of the cache's.
-    pub(super) loader: Option<Loader<K, V>>,
-    /// The loader that makes this read.
-    pub(super) parent: Option<Arc<Scope>>,
-    /// The loaders that may have spawned the task of this read, if it has no parent.
-    pub(super) possible_parents: Vec<Arc<Scope>>,
-    /// Gathers the loads that the keys start, to make one job of them.
-    pub(super) batch: Option<Mutex<Option<Job<K, V>>>>,
-    /// Memory has just been asked, and had no entry.
-    pub(super) found_nothing: bool,
+    loader: Option<Loader<K, V>>,
+    parents: Parents,
+    /// Gathers the loads that the keys of a batch start, to make one job of them.
+    batch: Option<Mutex<Option<Job<K, V>>>>,
+    skips_first_look: bool,
 }
 
 /// What a read found in memory.
@@ -48,144 +45,101 @@ enum Look<V> {
     Refused(Verdict, Proof),
 }
 
-impl<K: Key, V: Value> Inner<K, V> {
-    pub(super) fn reader(
-        &self,
-        start: Moment,
-        mut demand: Demand,
+impl<'a, K: Key, V: Value> Reader<'a, K, V> {
+    pub(crate) fn new(
+        cache: &'a Arc<CacheState<K, V>>,
+        mut start: Moment,
+        mut options: ReadOptions,
         loader: Option<Loader<K, V>>,
-    ) -> Reader<K, V> {
-        let setup = self.setup.load_full();
-        let parent = demand.parent.clone().filter(|parent| !parent.has_ended()).or_else(Scope::current);
-        let mut possible_parents = Vec::new();
-        if parent.is_none() && self.node.spawns.include_this_task() {
-            // A crowd of tasks that read one cache is far more common than a loader that spawns one to read its
-            // own, and would tie that cache's keys to each other.
-            possible_parents = self.node.spawns.loaders_of_this_task();
-            possible_parents.retain(|loader| loader.cache != setup.tag_id);
-        }
-        if loader.is_some() && !self.is_given_loaders.load(Ordering::Relaxed) {
-            self.is_given_loaders.store(true, Ordering::Relaxed);
+    ) -> Self {
+        let (context, settings) = (cache.context(), cache.settings());
+        let parents = Parents::find(settings.id(), options.parent.clone(), context.spawns());
+        if loader.is_some() {
+            cache.note_given_loader();
         }
         // An outer value is proved as of its load's start, so all that goes into it must be too.
-        let start = parent.as_ref().map_or(start, |parent| parent.ticket.began);
-        if parent.is_some() {
-            demand.bound = Duration::ZERO;
+        if let Some(parent) = parents.certain() {
+            (start, options.bound) = (parent.ticket().began(), Duration::ZERO);
         }
-        let may_be_nested = !possible_parents.is_empty() && setup.basis == Basis::Log;
-        let need = setup.need(&self.node, start, if may_be_nested { &Demand::STRICT } else { &demand });
-        let purpose = if demand.bypass { Purpose::Bypass } else { Purpose::Read };
-        Reader {
-            setup,
-            demand,
-            need,
-            purpose,
-            loader,
-            parent,
-            possible_parents,
-            batch: None,
-            found_nothing: false,
-        }
+        let may_be_nested = parents.has_possible() && settings.mode().is_proved_by_log();
+        let strict = may_be_nested.then_some(ReadOptions::STRICT);
+        let need = settings.need(context, Start::at(start), strict.as_ref().unwrap_or(&options));
+        Self { cache, settings, options, need, loader, parents, batch: None, skips_first_look: false }
     }
 
-    /// Tells the loaders that made this read, or may have, what their values now depend on.
-    fn pass_on(&self, reader: &Reader<K, V>, read: InnerRead<'_>) {
-        reader.parent.iter().for_each(|parent| parent.end_read(&reader.setup, read));
-        for loader in &reader.possible_parents {
-            loader.allow_for(&reader.setup, read, self.node.watches_tables);
-        }
+    /// Says that memory has just been asked, and had no entry.
+    pub(super) fn skip_first_look(&mut self) {
+        self.skips_first_look = true;
     }
 
-    /// Reads many keys with one barrier, and their loads in as few calls as the loader allows.
-    pub(super) async fn read_many(self: &Arc<Self>, keys: &[K], demand: Demand) -> Vec<Result<Read<V>>> {
-        let start = self.node.follower.clock.now();
-        let hit = |key, when| self.full_hit(key, when, &demand).map(Ok);
-        let when = (start, self.node.follower.look_once(start).await);
-        let mut reads: Vec<_> = keys.iter().map(|key| hit(key, when)).collect();
-        let mut rest: Vec<usize> = (0..keys.len()).filter(|index| reads[*index].is_err()).collect();
-        // With a miss among them, its load and the barrier run side by side below.
-        if !rest.is_empty() && rest.iter().all(|index| matches!(reads[*index], Err(Lack::Barrier))) {
-            let when = self.after_barrier(start).await;
-            rest.retain(|index| {
-                reads[*index] = hit(&keys[*index], when);
-                reads[*index].is_err()
-            });
-        }
-        for chunk in rest.chunks(limits::BATCH_KEYS) {
-            let mut reader = self.reader(start, demand.clone(), None);
-            reader.batch = (!matches!(self.loader, Some(Loader::One(_)))).then(Mutex::default);
-            let mut all = pin!(join_all(chunk.iter().map(|index| self.read(&keys[*index], &reader))));
-            let results = std::future::poll_fn(|context| {
-                let poll = all.as_mut().poll(context);
-                if let Some(job) = reader.batch.as_ref().and_then(|batch| batch.lock().take()) {
-                    job.launch(&self.tasks);
-                }
-                poll
-            });
-            chunk.iter().zip(results.await).for_each(|(index, result)| reads[*index] = Ok(result));
-        }
-        reads.into_iter().flatten().collect()
+    /// Reads `keys` side by side. The loads that they start together become one job, if the source takes many keys.
+    pub(super) async fn read_all(mut self, keys: Vec<&K>) -> Vec<Result<Read<V>>> {
+        self.batch = (!matches!(self.cache.loader(), Some(Loader::One(_)))).then(Mutex::default);
+        let mut all = pin!(join_all(keys.iter().map(|key| self.read(key))));
+        std::future::poll_fn(|context| {
+            let poll = all.as_mut().poll(context);
+            if let Some(job) = self.batch.as_ref().and_then(|batch| batch.lock().take()) {
+                launch(job, self.cache.tasks());
+            }
+            poll
+        })
+        .await
     }
 
     /// One whole read, with its guard and its opt-in fallbacks.
-    pub(super) async fn read(self: &Arc<Self>, key: &K, reader: &Reader<K, V>) -> Result<Read<V>> {
-        let setup = &reader.setup;
+    pub(crate) async fn read(&self, key: &K) -> Result<Read<V>> {
+        let Self { cache, settings, options, parents, .. } = self;
         let result = async {
-            if let Some(parent) = &reader.parent {
-                parent.begin_read(self.node.id, setup.basis, self.node.watches_tables)?;
+            if let Some(parent) = parents.certain() {
+                parent.begin_read(cache.context().id(), settings.mode())?;
             }
-            if setup.policy.guard.is_some()
-                && !reader.demand.unguarded
-                && !Box::pin(self.ask_guard(key, reader)).await?
+            if settings.policy().guard().is_some()
+                && !options.unguarded
+                && !Box::pin(guard::admits(cache, settings, key, self.need.start(), options, parents)).await?
             {
-                self.pass_on(reader, InnerRead::Refusal);
+                parents.pass_on(InnerRead::Refusal);
                 return Ok(Read::empty(Outcome::NotVisible, Tier::Memory, Reason::Guard));
             }
-            let Demand { bound, after, bypass, .. } = &reader.demand;
-            let lenient =
-                setup.policy.grace.is_some() || setup.policy.config.on_error == Some(OnError::Empty);
-            if lenient && *bound == Duration::MAX && after.is_none() && !bypass && reader.parent.is_none() {
-                return Box::pin(self.obtain_leniently(key, reader)).await;
+            if fallback::is_opted_in(settings.policy()) && options.is_plain() && parents.certain().is_none() {
+                return Box::pin(fallback::around(cache, settings, key, self.obtain(key))).await;
             }
-            self.obtain(key, reader).await
+            self.obtain(key).await
         };
-        let result = result.await.map_err(|error| setup.policy.blame(error));
-        // A parent's read that never ends stays unaccounted for by itself.
+        let result = result.await.map_err(|error| settings.policy().blame(error));
+        // A certain parent need not be told of a failure, because `begin_read` has counted the read as unaccounted for.
         let kept_promise = |read: &Read<V>| !matches!(read.outcome, Outcome::StaleServed | Outcome::Degraded);
-        if reader.parent.is_none() && !result.as_ref().is_ok_and(kept_promise) {
-            self.pass_on(reader, InnerRead::Unaccountable);
+        if parents.certain().is_none() && !result.as_ref().is_ok_and(kept_promise) {
+            parents.pass_on(InnerRead::Unaccountable);
         }
         match &result {
-            Ok(read) => self.count_read(setup, read.outcome, read.reason),
+            Ok(read) => cache.count_read(settings, read.outcome, read.reason),
             // For a cache whose callers compute its values, this is the ordinary miss.
-            Err(Error::Miss(_)) => self.count_read(setup, Outcome::MissBuilt, Reason::NotStored),
-            Err(_) => self.stats.read(None),
+            Err(Error::Miss(_)) => cache.count_read(settings, Outcome::MissBuilt, Reason::NotStored),
+            Err(_) => cache.stats().failed_read(),
         }
         result
     }
 
     /// Gets an answer that keeps the promise.
-    pub(super) async fn obtain(self: &Arc<Self>, key: &K, reader: &Reader<K, V>) -> Result<Read<V>> {
-        let (follower, mut need) = (&self.node.follower, reader.need);
-        let mut reason = if reader.demand.bypass { Reason::Bypassed } else { Reason::NotStored };
-        let (mut tried_proof, mut joins) = (false, 0);
-        if reader.setup.basis != Basis::Log && follower.is_unawaited() {
-            if follower.may_have_missed() {
-                // These caches do not need the log, so they answer even if the poll fails.
-                follower.reach(&mut Need { at: need.start.next(), ..need }).await;
-            }
-            need.step = follower.history.step();
+    pub(crate) async fn obtain(&self, key: &K) -> Result<Read<V>> {
+        let (follower, mut need) = (self.cache.context().follower(), self.need);
+        let by_log = self.settings.mode().is_proved_by_log();
+        if !by_log && follower.is_unawaited() {
+            // Another process's invalidation has not waited for this node, so the read looks for it. This cache does
+            // not need the log, and answers even if that fails.
+            follower.watermark_from(need.start().next()).await;
+            need.raise_step(follower.history());
         }
-        let mut found_nothing = reader.found_nothing;
+        let mut reason = if self.options.bypass { Reason::Bypassed } else { Reason::NotStored };
+        let (mut tried_proof, mut joins, mut skips_look) = (false, 0, self.skips_first_look);
         loop {
-            let skips = std::mem::take(&mut found_nothing) || reader.demand.bypass;
-            let look = if skips { Look::Nothing } else { self.look(key, reader, &need) };
-            let seen = match look {
+            let skips = std::mem::take(&mut skips_look) || self.options.bypass;
+            let seen = match if skips { Look::Nothing } else { self.look(key, &need) } {
                 Look::Current(read) => return Ok(read),
                 Look::Nothing => None,
                 Look::Refused(Verdict::Unproved, proof) if !tried_proof => {
                     tried_proof = true;
-                    if !self.prove(key, &proof, &reader.setup, &mut need).await {
+                    if !prove(self.cache, &self.settings, key, &proof, &mut need).await {
                         reason = Reason::Changed;
                     }
                     continue;
@@ -197,117 +151,132 @@ impl<K: Key, V: Value> Inner<K, V> {
                         Verdict::Unproved | Verdict::Current(_) => Reason::Unproved,
                     };
                     if verdict == Verdict::Changed {
-                        follower.timeline.note_read(&proof.inputs);
+                        follower.timeline().note_read(proof.inputs());
                     }
-                    Some(proof.expires)
+                    Some(proof.expires())
                 }
             };
-            let (flight, own) = match self.board(key, reader, Arrival { seen, may_join: joins < JOINS })? {
-                Boarding::Started(flight) => (flight, true),
-                Boarding::Joined(flight) => (flight, false),
-                Boarding::LookAgain => {
+            let (flight, is_own) = match self.join_or_start(key, Arrival { seen, may_join: joins < JOINS })? {
+                Joining::Started(flight) => (flight, true),
+                Joining::Joined(flight) => (flight, false),
+                Joining::LookAgain => {
                     tried_proof = false;
                     continue;
                 }
             };
-            // An older load may have been overtaken by a commit that this node has not heard of. Learn that
-            // first, and not after waiting for it.
-            let is_older = flight.scope.ticket.began < need.at && need.watermark < need.at;
-            if !own && is_older && reader.setup.basis == Basis::Log && follower.reach(&mut need).await {
-                continue;
-            }
-            match self.wait(&flight, reader).await {
-                Ok(landed) if own || self.may_take(key, landed, &reader.setup, &mut need).await => {
-                    self.stats.add(Count::Joined, usize::from(!own));
-                    return Ok(self.deliver(landed, reader, reason));
+            // An older load may have been overtaken by a commit that this node has not heard of. It is quicker to learn
+            // that now than after waiting for the load.
+            if !is_own && by_log && flight.scope().ticket().began() < need.at() && !need.is_met_by_log() {
+                follower.meet(&mut need).await;
+                if need.is_met_by_log() {
+                    continue;
                 }
-                Err(Error::Miss(_)) if !own && reader.loader.is_some() => joins += 1,
-                Err(error) => return Err(error),
-                Ok(_) => joins += 1,
             }
+            match self.wait(&flight).await {
+                Ok(fetched) => {
+                    let route = match (is_own, fetched.storable) {
+                        (true, _) => Route::OwnLoad,
+                        (false, true) => Route::Stored,
+                        (false, false) => Route::UnwatchedLoad,
+                    };
+                    if let Some(approval) = self.approve(key, &fetched.entry.proof, route, &mut need).await {
+                        self.cache.stats().add(Count::Joined, usize::from(!is_own));
+                        return Ok(self.deliver(fetched, approval, reason));
+                    }
+                }
+                // The other read had no loader, but this one does.
+                Err(Error::Miss(_)) if !is_own && self.loader.is_some() => {}
+                Err(error) => return Err(error),
+            }
+            joins += 1;
         }
     }
 
-    fn look(self: &Arc<Self>, key: &K, reader: &Reader<K, V>, need: &Need) -> Look<V> {
-        let (setup, mut due, mut awaits_loader) = (&reader.setup, None, false);
-        let look =
-            self.memory.get(key, |_, kept| match kept.proof.judge(need, &self.node.follower.history) {
-                Verdict::Current(proved) => {
-                    due = kept.is_due(setup.policy.refresh_ahead, need.start).then_some(kept.proof.expires);
-                    awaits_loader = kept.awaits_loader();
-                    self.pass_on(reader, InnerRead::Entry(&kept.proof));
-                    Look::Current(setup.answer(kept.content(), &kept.proof, need.start.since(proved)))
+    fn look(&self, key: &K, need: &Need) -> Look<V> {
+        let (history, refresh_ahead) =
+            (self.cache.context().history(), self.settings.policy().refresh_ahead());
+        let (mut due, mut awaits_loader) = (None, false);
+        let look = self.cache.memory().get(key, |_, entry| {
+            match entry.proof().judge(Route::Stored, need, history) {
+                Verdict::Current(approval) => {
+                    due = entry.is_due(refresh_ahead, need.start()).then_some(entry.proof().expires());
+                    awaits_loader = entry.awaits_loader();
+                    self.parents.pass_on(InnerRead::Entry(entry.proof()));
+                    Look::Current(self.settings.answer(entry.content(), entry.proof(), approval))
                 }
-                verdict => Look::Refused(verdict, kept.proof.clone()),
-            });
+                verdict => Look::Refused(verdict, entry.proof().clone()),
+            }
+        });
         if let Some(expires) = due {
-            self.refresh(key, reader, expires);
-        } else if awaits_loader && let Some(loader) = &reader.loader {
-            self.memory.lock(key).lend(key, Some(loader.clone()));
+            self.refresh(key, expires);
+        } else if awaits_loader && let Some(loader) = &self.loader {
+            self.cache.memory().lock(key).lend(key, Some(loader.clone()));
         }
         look.unwrap_or(Look::Nothing)
     }
 
-    /// Seeks a proof for an unproved entry, by barrier or by probe. Gives false if it is known to be wrong.
-    pub(super) async fn prove(
-        self: &Arc<Self>,
-        key: &K,
-        proof: &Proof,
-        setup: &Setup,
-        need: &mut Need,
-    ) -> bool {
-        if setup.basis == Basis::Log {
-            self.node.follower.reach(need).await;
+    /// Joins the key's flight, or starts one.
+    fn join_or_start(&self, key: &K, arrival: Arrival) -> Result<Joining<V>> {
+        let purpose = if self.options.bypass { Purpose::Bypass } else { Purpose::Read };
+        let parent = self.parents.certain().map(Arc::as_ref);
+        let new_job = || Job::new(self.cache, purpose, self.need, self.loader.clone(), parent);
+        if let Some(batch) = &self.batch {
+            return batch.lock().get_or_insert_with(new_job).join_or_start(key, arrival);
         }
-        if setup.basis != Basis::Probe {
-            return true;
-        }
-        let Some((version, began)) = self.probe(setup, key, proof).await else { return true };
-        let mut shard = self.memory.lock(key);
-        match shard.peek(key).map(|entry| &entry.proof) {
-            Some(stored) if stored.inputs.version().as_ref() == Some(&version) => stored.proved.raise(began),
-            // Gone, so that no fallback can serve it.
-            Some(stored) if stored.proved.get() < began => shard.remove(key),
-            _ => {}
-        }
-        proof.inputs.version() == Some(version)
+        let mut job = new_job();
+        let joining = job.join_or_start(key, arrival);
+        launch(job, self.cache.tasks());
+        joining
     }
 
-    async fn wait<'a>(&self, flight: &'a Flight<V>, reader: &Reader<K, V>) -> Result<&'a Landed<V>> {
-        let waiting = reader.parent.as_ref().map(|parent| parent.wait_for(&flight.scope, &self.node.waits));
-        let _waiting = waiting.transpose()?;
-        flight.result.wait().await.as_ref().map_err(Error::clone)
+    /// Reloads the entry that `expires` then in the background, unless that is under way.
+    fn refresh(&self, key: &K, expires: Moment) {
+        let mut job = Job::new(self.cache, Purpose::Refresh, self.need, self.loader.clone(), None);
+        if let Ok(Joining::Started(_)) =
+            job.join_or_start(key, Arrival { seen: Some(expires), may_join: true })
+        {
+            self.cache.stats().add(Count::Refreshes, 1);
+            launch(job, self.cache.tasks());
+        }
     }
 
-    /// Whether the one rule lets a read take the result of another's load.
-    async fn may_take(self: &Arc<Self>, key: &K, landed: &Landed<V>, setup: &Setup, need: &mut Need) -> bool {
-        let (proof, history) = (&landed.entry.proof, &self.node.follower.history);
-        if !landed.storable {
-            return proof.proved.get() > need.start;
-        }
-        if proof.judge(need, history) == Verdict::Unproved {
-            self.prove(key, proof, setup, need).await;
-        }
-        matches!(proof.judge(need, history), Verdict::Current(_))
+    async fn wait<'f>(&self, flight: &'f Flight<V>) -> Result<&'f Fetched<V>> {
+        let graph = self.cache.context().waits();
+        let _waiting =
+            self.parents.certain().map(|parent| parent.wait_for(flight.scope(), graph)).transpose()?;
+        flight.wait().await
     }
 
-    fn deliver(&self, landed: &Landed<V>, reader: &Reader<K, V>, reason: Reason) -> Read<V> {
-        let (entry, need) = (&landed.entry, &reader.need);
-        self.pass_on(
-            reader,
-            if landed.storable { InnerRead::Entry(&entry.proof) } else { InnerRead::Unaccountable },
-        );
-        let age = need.start.since(entry.proof.proved.get().max(need.at));
-        let mut read = reader.setup.answer(entry.content.as_ref(), &entry.proof, age);
-        read.tier = landed.tier;
+    /// Judges the result of a load, after a barrier or a probe if that is all it lacks.
+    async fn approve(&self, key: &K, proof: &Proof, route: Route, need: &mut Need) -> Option<Approval> {
+        let history = self.cache.context().history();
+        match proof.judge(route, need, history) {
+            Verdict::Unproved => {
+                prove(self.cache, &self.settings, key, proof, need).await;
+                proof.judge(route, need, history).approval()
+            }
+            verdict => verdict.approval(),
+        }
+    }
+
+    /// The answer from a load. `reason` is why memory could not give one.
+    fn deliver(&self, fetched: &Fetched<V>, approval: Approval, reason: Reason) -> Read<V> {
+        let proof = &fetched.entry.proof;
+        self.parents.pass_on(if fetched.storable {
+            InnerRead::Entry(proof)
+        } else {
+            InnerRead::Unaccountable
+        });
+        let mut read = self.settings.answer(fetched.entry.content.as_ref(), proof, approval);
+        read.tier = fetched.tier;
         if read.outcome == Outcome::NotVisible {
             return read;
         }
-        if landed.tier == Tier::Shared {
-            self.stats.add(Count::SharedHits, 1);
+        if fetched.tier == Tier::Shared {
+            self.cache.stats().add(Count::SharedHits, 1);
             return read;
         }
-        read.reason = landed.reason.filter(|_| reason == Reason::NotStored).unwrap_or(reason);
+        read.reason = fetched.reason.filter(|_| reason == Reason::NotStored).unwrap_or(reason);
         read.outcome = match read.reason {
             Reason::Changed | Reason::Expired | Reason::Unproved => Outcome::StaleRebuilt,
             _ => Outcome::MissBuilt,

@@ -2,26 +2,26 @@
 
 use std::time::Duration;
 
-use super::Value;
-use super::weigh::heap_bytes;
-use crate::clock::Moment;
-use crate::entry::{Content, Entry, Proof};
-use crate::{Key, Parts, limits};
+use crate::freshness::{Entry, Proof};
+use crate::model::Content;
+use crate::runtime::Moment;
+use crate::value::heap_bytes;
+use crate::{Key, Parts, Value, limits};
 
 /// What quick_cache keeps beside each entry: its hash, links and index, and the memory of evicted keys.
 const BOOKKEEPING: usize = 48;
 
-pub(super) struct Kept<V> {
-    pub(super) proof: Proof,
+pub(crate) struct MemoryEntry<V> {
+    proof: Proof,
     body: Body<V>,
 }
 
-/// A [`Content`] with the bytes that the key and the entry take outside their own structs. Inside the variants,
-/// those and the flags take room that would be padding.
+/// A [`Content`] with `heap`, the bytes that the key and the entry take outside their own structs. Each variant
+/// repeats `heap` and `flags`, because there they fit into what would otherwise be padding.
 enum Body<V> {
-    Found(V, u32, Flags),
-    Absent(u32, Flags),
-    Hidden(u32, Flags),
+    Found { value: V, heap: u32, flags: Flags },
+    Absent { heap: u32, flags: Flags },
+    Hidden { heap: u32, flags: Flags },
 }
 
 #[derive(Clone, Copy)]
@@ -32,66 +32,80 @@ struct Flags {
     awaits_loader: bool,
 }
 
-impl<V: Value> Kept<V> {
-    pub(super) fn new<K: Key>(entry: &Entry<V>, key: &Parts, refresh_ahead: Duration, now: Moment) -> Self {
+impl<V: Value> MemoryEntry<V> {
+    pub(crate) fn new<K: Key>(entry: &Entry<V>, key: &Parts, refresh_ahead: Duration, now: Moment) -> Self {
         let value = entry.content.as_ref().value().map_or(0, heap_bytes);
         let key = if std::mem::needs_drop::<K>() { key.bytes() + 16 } else { 0 };
-        let all = value + entry.proof.inputs.heap_bytes() + key;
+        let all = value + entry.proof.inputs().heap_bytes() + key;
         let heap = if value > limits::VALUE_BYTES { u32::MAX } else { all as u32 };
-        let is_refreshable = !refresh_ahead.is_zero() && entry.proof.expires.since(now) > refresh_ahead;
+        let is_refreshable = !refresh_ahead.is_zero() && entry.proof.expires().since(now) > refresh_ahead;
         let flags = Flags { is_refreshable, awaits_loader: false };
         let body = match &entry.content {
-            Content::Found(value) => Body::Found(value.clone(), heap, flags),
-            Content::Absent => Body::Absent(heap, flags),
-            Content::Hidden => Body::Hidden(heap, flags),
+            Content::Found(value) => Body::Found { value: value.clone(), heap, flags },
+            Content::Absent => Body::Absent { heap, flags },
+            Content::Hidden => Body::Hidden { heap, flags },
         };
         Self { proof: entry.proof.clone(), body }
     }
 
-    pub(super) fn entry(&self) -> Entry<V> {
+    pub(crate) fn to_entry(&self) -> Entry<V> {
         Entry { content: self.content().map(V::clone), proof: self.proof.clone() }
     }
 }
 
-impl<V> Kept<V> {
+impl<V> MemoryEntry<V> {
     #[inline]
-    pub(super) fn content(&self) -> Content<&V> {
+    pub(crate) fn proof(&self) -> &Proof {
+        &self.proof
+    }
+
+    #[inline]
+    pub(crate) fn content(&self) -> Content<&V> {
         match &self.body {
-            Body::Found(value, ..) => Content::Found(value),
-            Body::Absent(..) => Content::Absent,
-            Body::Hidden(..) => Content::Hidden,
+            Body::Found { value, .. } => Content::Found(value),
+            Body::Absent { .. } => Content::Absent,
+            Body::Hidden { .. } => Content::Hidden,
         }
     }
 
     /// Whether a hit should reload it ahead of its expiry.
     #[inline]
-    pub(super) fn is_due(&self, refresh_ahead: Duration, now: Moment) -> bool {
-        self.flags().is_refreshable && self.proof.expires.since(now) <= refresh_ahead
+    pub(crate) fn is_due(&self, refresh_ahead: Duration, now: Moment) -> bool {
+        self.flags().is_refreshable && self.proof.expires().since(now) <= refresh_ahead
     }
 
     #[inline]
-    pub(super) fn awaits_loader(&self) -> bool {
+    pub(crate) fn awaits_loader(&self) -> bool {
         self.flags().awaits_loader
     }
 
-    pub(super) fn set_awaits_loader(&mut self, awaits: bool) {
-        let (Body::Found(.., flags) | Body::Absent(_, flags) | Body::Hidden(_, flags)) = &mut self.body;
-        flags.awaits_loader = awaits;
+    pub(super) fn start_awaiting_loader(&mut self) {
+        self.flags_mut().awaits_loader = true;
+    }
+
+    pub(super) fn stop_awaiting_loader(&mut self) {
+        self.flags_mut().awaits_loader = false;
+    }
+
+    fn flags_mut(&mut self) -> &mut Flags {
+        let (Body::Found { flags, .. } | Body::Absent { flags, .. } | Body::Hidden { flags, .. }) =
+            &mut self.body;
+        flags
     }
 
     #[inline]
     fn flags(&self) -> Flags {
-        let (Body::Found(.., flags) | Body::Absent(_, flags) | Body::Hidden(_, flags)) = self.body;
+        let (Body::Found { flags, .. } | Body::Absent { flags, .. } | Body::Hidden { flags, .. }) = self.body;
         flags
     }
 }
 
 #[derive(Clone)]
-pub(super) struct Weight;
+pub(crate) struct Weight;
 
-impl<K, V> quick_cache::Weighter<K, Kept<V>> for Weight {
-    fn weight(&self, _: &K, kept: &Kept<V>) -> u64 {
-        let (Body::Found(_, heap, _) | Body::Absent(heap, _) | Body::Hidden(heap, _)) = kept.body;
-        (size_of::<(K, Kept<V>)>() + BOOKKEEPING) as u64 + u64::from(heap)
+impl<K, V> quick_cache::Weighter<K, MemoryEntry<V>> for Weight {
+    fn weight(&self, _: &K, entry: &MemoryEntry<V>) -> u64 {
+        let (Body::Found { heap, .. } | Body::Absent { heap, .. } | Body::Hidden { heap, .. }) = entry.body;
+        (size_of::<(K, MemoryEntry<V>)>() + BOOKKEEPING) as u64 + u64::from(heap)
     }
 }

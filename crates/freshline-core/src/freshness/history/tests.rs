@@ -1,6 +1,12 @@
+//! Which changes touch an entry, by this node's steps and by another node's stamp.
+
+use std::time::Duration;
+
 use super::*;
 use crate::Tag;
 use crate::backend::Change;
+use crate::freshness::{Approval, Mode, Need, Proof, Provenance, Route, Verdict, Watermark};
+use crate::runtime::Moment;
 
 const NAME: u32 = 1;
 const VIEWS: u32 = 2;
@@ -29,8 +35,9 @@ fn started() -> History {
 
 fn reading(tag: Tag, version: Option<i64>) -> Inputs {
     let columns = Columns::one(NAME) | Columns::EXISTENCE | Columns::INVALIDATED;
-    Inputs::new(Tag::own("cache:note", 1).id(), [Dependency { tag: tag.id(), columns }])
-        .at_version(version.map(Into::into), true)
+    let mut inputs = Inputs::new(Tag::own("cache:note", 1).id(), [Dependency { tag: tag.id(), columns }]);
+    version.into_iter().for_each(|version| inputs.set_row_version(version.into()));
+    inputs
 }
 
 fn stamp(position: Position) -> Stamp {
@@ -73,7 +80,9 @@ fn a_version_spares_only_an_entry_that_holds_it() {
     let raised = |version| (note(1), Columns::one(NAME), Some(version));
     assert!(!touched_by(&reading(note(1), Some(3)), &[raised(3), raised(2), raised(3)]));
     assert!(touched_by(&reading(note(1), Some(2)), &[raised(3), raised(2)]));
-    assert!(touched_by(&reading(note(1), None).at_version(Some(3.into()), false), &[raised(2)]));
+    let mut of_a_list = reading(note(1), None);
+    of_a_list.set_version(3.into());
+    assert!(touched_by(&of_a_list, &[raised(2)]));
     assert!(touched_by(&reading(Tag::table("notes"), Some(3)), &[raised(2)]));
 }
 
@@ -120,10 +129,10 @@ fn a_stamp_of_another_epoch_or_definition_or_from_below_the_floor_fails() {
 fn a_local_void_does_not_erase_what_stamps_are_judged_by() {
     let (history, inputs) = (started(), reading(note(1), None));
     history.apply(&poll(at(11, &[]), vec![change(note(1), Columns::DATA, None, 10)]));
-    history.void([note(1).id()], false);
+    history.void([note(1).id()], Stamps::Trust);
     assert_eq!(history.admit(&stamp(at(10, &[])), &inputs), None);
     assert!(history.admit(&stamp(at(11, &[])), &inputs).is_some());
-    history.void([note(1).id()], true);
+    history.void([note(1).id()], Stamps::Refuse);
     assert_eq!(history.admit(&stamp(at(11, &[])), &inputs), None);
 }
 
@@ -165,14 +174,20 @@ fn a_forgotten_change_still_touches_and_most_other_entries_live_on() {
 
 #[test]
 fn a_known_change_refuses_an_entry_only_for_reads_that_began_after_it_was_applied() {
-    use crate::clock::Moment;
-    use crate::entry::{Need, Verdict};
-
-    let (history, at_second) = (started(), |count| Moment::NEVER.plus(std::time::Duration::from_secs(count)));
-    let proof = Proof::new(reading(note(1), None), at_second(2), Moment::END, history.step());
-    let need = |step| Need { start: at_second(3), at: at_second(1), watermark: at_second(1), step };
-    let before = history.step();
+    let (history, at_second) = (started(), |count| Moment::NEVER.plus(Duration::from_secs(count)));
+    let proof = Proof::new(
+        reading(note(1), None),
+        Provenance::FirstHand,
+        at_second(2),
+        Duration::MAX,
+        history.step(),
+    );
+    let need = || {
+        Need::new(Mode::Triggers, at_second(3), Duration::MAX, &history, || Watermark::Leased(at_second(1)))
+    };
+    let before = need();
     history.apply(&poll(at(11, &[]), vec![change(note(1), Columns::DATA, None, 10)]));
-    assert_eq!(proof.judge(&need(before), &history), Verdict::Current(at_second(2)));
-    assert_eq!(proof.judge(&need(history.step()), &history), Verdict::Changed);
+    let age = proof.judge(Route::Stored, &before, &history).approval().map(Approval::age);
+    assert_eq!(age, Some(Duration::from_secs(1)));
+    assert_eq!(proof.judge(Route::Stored, &need(), &history), Verdict::Changed);
 }

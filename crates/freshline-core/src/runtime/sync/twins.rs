@@ -1,4 +1,4 @@
-//! Twins of [`crate::sync`]. Inside [`explore`], shuttle may switch threads before each use of one. Outside it
+//! Twins of the types in `sync`. Inside [`explore`], shuttle may switch threads before each use of one. Outside it
 //! they are the real things, so one build serves every test.
 //!
 //! Shuttle tries orders of whole operations. It does not model memory orderings weaker than `SeqCst`.
@@ -17,7 +17,7 @@ thread_local! {
 }
 
 /// Runs `scenario` under seeded schedules: some that switch anywhere, and some that hold one thread back long.
-pub(super) fn explore(schedules: usize, scenario: fn()) {
+pub(crate) fn explore(schedules: usize, scenario: fn()) {
     // Timers need a runtime to be made in. Nothing drives it, so none fires and a lost wake-up is a deadlock.
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();

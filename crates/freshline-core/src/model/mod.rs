@@ -1,0 +1,33 @@
+//! The plain values that every other module speaks in: keys, tags, versions, positions, outcomes and errors.
+
+mod content;
+mod dependency;
+mod error;
+mod event;
+mod json;
+mod key;
+pub mod limits;
+mod outcome;
+mod position;
+mod tag;
+mod tag_id;
+mod template;
+mod time;
+mod token;
+mod version;
+
+pub(crate) use content::Content;
+pub use dependency::{Columns, Dependency};
+pub use error::{BoxError, Error, Result};
+pub use event::Event;
+pub use json::{Json, Members, json_tokens};
+pub use key::{Key, Part, Parts};
+pub use outcome::{EventOutcome, Outcome, Read, Reason, Tier};
+pub use position::{Position, Stamp};
+pub use tag::Tag;
+pub use tag_id::TagId;
+pub use template::Template;
+pub(crate) use time::{OptionalTime, Seconds, Time};
+pub use token::Token;
+pub(crate) use token::{Claim, Missed};
+pub use version::Version;

@@ -1,0 +1,17 @@
+//! All that depends on how a value is represented: its weight, its bytes in the shared tier, and the JSON that a
+//! query gives. To the rest of the crate a value is opaque.
+
+mod codec;
+mod column;
+mod compare;
+pub(crate) mod envelope;
+mod fields;
+mod rows;
+mod storable;
+mod weigh;
+
+pub(crate) use codec::Codec;
+pub(crate) use compare::{Equality, has_rows, is_true, serialize_alike};
+pub(crate) use rows::decode_rows;
+pub use storable::Value;
+pub(crate) use weigh::heap_bytes;
