@@ -8,6 +8,7 @@ mod expiry;
 mod fill;
 mod fleet;
 mod flights;
+mod layout;
 mod lifecycle;
 mod nested;
 mod overlap;
