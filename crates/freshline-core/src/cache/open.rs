@@ -27,7 +27,7 @@ use crate::{CacheConfig, Error, EventOutcome, Key, Part, Parts, Policy, Result, 
 /// Where a cache's values come from.
 pub(crate) enum Supply<K, V> {
     Query(Planned),
-    Code(Code<K, V>),
+    Code(Box<Code<K, V>>),
 }
 
 /// What a new configuration means for one cache.
@@ -73,7 +73,7 @@ impl<K: Key, V: Value> OpenCache<K, V> {
         // A query reads a key as text, whatever its type, but two loaders may mean different things by `1` and `"1"`.
         let (types, query, code) = match supply {
             Supply::Query(query) => (type_name::<V>(), Some(query), None),
-            Supply::Code(code) => (type_name::<(K, V)>(), None, Some(code)),
+            Supply::Code(code) => (type_name::<(K, V)>(), None, Some(*code)),
         };
         let signature =
             Signature { types, has_probe: code.as_ref().is_some_and(|code| code.probe.is_some()) };

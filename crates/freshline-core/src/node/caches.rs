@@ -112,7 +112,7 @@ impl Caches {
                          shared entries: clone the first handle, or use another name";
             return Err(policy.blame(Error::Config(fault.into())));
         }
-        self.add(&mut list, policy, Supply::Code(code))
+        self.add(&mut list, policy, Supply::Code(Box::new(code)))
     }
 
     fn add<K: Key, V: Value>(
