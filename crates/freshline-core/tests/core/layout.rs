@@ -159,6 +159,11 @@ fn the_cores_modules_form_no_circle() {
 }
 
 #[test]
+fn the_sql_crates_modules_form_no_circle() {
+    assert_eq!(Crate::read("freshline-sql").circles(), [""; 0]);
+}
+
+#[test]
 fn a_circle_is_found_between_files_between_folders_and_through_a_re_export() {
     let circles = |last: &str| {
         let files = [
