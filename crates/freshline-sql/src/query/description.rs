@@ -36,6 +36,8 @@ pub(crate) struct Description {
     /// The statement with every name quoted and every AND term in parentheses, as the database wrote or
     /// confirmed it. Without it, nothing is narrowed.
     pub(crate) outline: Option<String>,
+    /// It casts a value to a domain with a loose collation, which `=` then uses on any text that it meets.
+    pub(crate) has_loose_cast: bool,
     /// Changes when a name in the statement comes to mean another object.
     pub(crate) revision: u64,
 }

@@ -97,15 +97,16 @@ impl Match {
 
     /// The values as tags spell them. `None` means that they are not known, or that one has no tag.
     fn tags(&self, key: &Parts, keys: &Keys) -> Option<Vec<String>> {
-        let tag = |text: &str| Some(self.spelling.tag(&self.spelling.parse(text).ok()?)?.into_owned());
+        let tag = |text: &str| {
+            // Without the `\x`, neither database takes hexadecimal digits for the bytes that they spell.
+            let text =
+                Some(text).filter(|text| self.spelling != Spelling::Bytes || text.starts_with("\\x"))?;
+            Some(self.spelling.tag(&self.spelling.parse(text).ok()?)?.into_owned())
+        };
         let of_json = |values: &[Value]| {
             let known = values.iter().filter(|value| !value.is_null());
             known
                 .map(|value| match value {
-                    // SQLite lets a column for bytes hold text, whose tag is not that of the bytes it spells.
-                    Value::String(text) if self.spelling == Spelling::Bytes && !text.starts_with("\\x") => {
-                        None
-                    }
                     Value::String(text) => tag(text),
                     Value::Number(number) => tag(&number.as_i64()?.to_string()),
                     Value::Bool(truth) if self.spelling == Spelling::Boolean => tag(&truth.to_string()),

@@ -9,6 +9,7 @@ mod everyday;
 mod joins;
 mod keywords;
 mod loaders;
+mod lookalikes;
 mod precision;
 mod refusals;
 #[path = "../setup/mod.rs"]

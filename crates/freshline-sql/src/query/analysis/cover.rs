@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 
 use sqlparser::ast::{BinaryOperator, Expr};
 
-use super::ast::{has_parameter, is_constant, is_printable, on_own_table, operands, unwrapped};
+use super::ast::{has_parameter, is_constant, is_printable, on_own_table, operands, uncast, unwrapped};
 use super::key_source::{self, Constant};
 use super::reading::{
     Clause, Comparand, Equality, Mention, Outermost, OutermostColumn, Place, Reading, Slot, Use,
 };
 use super::syntax;
-use crate::catalog::{Collation, Column, Dialect, Spelling, quote};
+use crate::catalog::{Collation, Column, Dialect, Kind, Spelling, quote};
 use crate::query::description::{Description, Parameter, UniqueIndex};
 use crate::query::key_query::{KeyQuery, KeySet};
 use crate::query::reads::{Match, Values};
@@ -421,6 +421,10 @@ impl<'r, 'a> Planner<'r, 'a> {
         let same = |one: &Expr, other: &Expr| {
             on_own_table(one, self.dialect).to_string() == unwrapped(other).to_string()
         };
+        // On SQLite a CAST makes the other side compare as its type, so that `'7'` and `'07'` may both match.
+        let is_constant = |value: &Expr| {
+            is_constant(value) && (self.dialect == Dialect::Postgres || uncast(value).1.is_none())
+        };
         let fixing = |indexed: Expr| {
             mention.filters.iter().find(|filter| match filter {
                 Expr::BinaryOp { left, op, right } if is_equality(op) => {
@@ -471,8 +475,10 @@ fn row_key<'a>(mention: &Mention<'a>) -> Option<&'a Column> {
             .flatten()
             .any(|it| it.column.name == column.name && !matches!(it.comparand, Comparand::Column { .. }))
     };
+    // An inheritance child may let the key be NULL.
+    let has_heirs = !mention.relation.children.is_empty() && mention.relation.kind != Kind::Partitioned;
     columns
-        .filter(|column| column.can_tag() && column.spelling != Spelling::Boolean)
+        .filter(|column| !has_heirs && column.can_tag() && column.spelling != Spelling::Boolean)
         .max_by_key(|column| !is_root(column))
 }
 

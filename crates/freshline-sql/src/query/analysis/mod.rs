@@ -90,6 +90,7 @@ pub(crate) fn analyse(
             .map_or(Some("syntax that cannot be checked"), |it| it.answers_anyone),
         ..Analysis::default()
     };
+    let findings = findings.filter(|_| !description.has_loose_cast);
     let mut reading = findings.map(|found| reconcile(found, description)).unwrap_or_default();
     cover::carry_roots(&mut reading);
     let learning = match proved_by {

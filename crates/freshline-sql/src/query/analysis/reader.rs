@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use freshline_core::Error;
 use sqlparser::ast::{
-    Cte, Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, InTarget, JoinConstraint,
-    JoinOperator, LimitClause, ObjectName, OrderByKind, Query, Select, SelectItem,
+    AccessExpr, Cte, Distinct, Expr, FunctionArg, FunctionArgExpr, GroupByExpr, Ident, InTarget,
+    JoinConstraint, JoinOperator, LimitClause, ObjectName, OrderByKind, Query, Select, SelectItem,
     SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, Visitor,
 };
 
@@ -300,7 +300,8 @@ impl<'a> Reader<'_, 'a> {
             .resolutions
             .names
             .get(&ptr::from_ref(unwrapped(expr)))
-            .filter(|_| identifiers(expr).is_some());
+            // A condition on a subquery's result says nothing of an outer row that it copies.
+            .filter(|it| identifiers(expr).is_some() && it.scope == self.scope().id);
         let listed = if let Expr::Function(call) = unwrapped(expr) {
             list_part(&function_name(call), ast::arguments(call))
         } else {
@@ -747,6 +748,13 @@ impl<'a> Expressions<'_, '_, 'a> {
         let references = match expr {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) => self.reader.name(expr)?,
             Expr::QualifiedWildcard(table, _) => self.reader.whole_row(table)?,
+            // The parser gives `t.list[1]` as two bare names, which an inner table could have as columns.
+            Expr::CompoundFieldAccess { root, access_chain } => match (&**root, access_chain.first()) {
+                (Expr::Identifier(table), Some(AccessExpr::Dot(_))) => {
+                    self.reader.whole_row(&vec![table.clone()].into())?
+                }
+                _ => Vec::new(),
+            },
             Expr::Wildcard(_) => return Err(Unreadable),
             Expr::Exists { subquery, negated } => {
                 // To a guard, NOT EXISTS is an expression like any other, since it says yes when there is no row.

@@ -6,6 +6,7 @@ use sqlparser::ast::Ident;
 
 use super::reading::{Comparand, Equality, Origin, OutermostColumn, Reading, Restriction, Unreadable};
 use crate::catalog::{Dialect, quote};
+use crate::query::statement::is_among;
 
 /// The columns that a table, a derived table or a function gives.
 #[derive(Debug, Clone, Default)]
@@ -204,6 +205,10 @@ pub(super) fn resolve<'a>(
             meanings.certain = (is_first_meaning && others.is_empty()).then(|| first.clone());
             meanings.candidates.extend(found);
             return Ok(meanings);
+        }
+        // SQLite prefers an inner table's rowid to an outer table's column of that name.
+        if dialect == Dialect::Sqlite && scopes.len() > 1 && is_among("rowid oid _rowid_", &name) {
+            return Err(Unreadable);
         }
         for (index, item) in scope.items.iter().enumerate() {
             // The name may be the item's whole row, or one of its columns whose names we do not know.

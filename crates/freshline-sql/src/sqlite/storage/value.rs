@@ -85,6 +85,8 @@ pub(crate) fn tag(spelling: Spelling, stored: &Value) -> Option<String> {
         {
             return None;
         }
+        // Rails stores `'t'` and `'f'`, and a query that compares with those has the tags `true` and `false`.
+        (Value::Text(text), Boolean) => Boolean.parse(text).unwrap_or_default().into_owned(),
         (Value::Text(text), _) => text.clone(),
         (Value::Blob(bytes), _) => format!("\\x{}", hex::encode(bytes)),
     };

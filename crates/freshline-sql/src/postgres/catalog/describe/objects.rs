@@ -79,6 +79,8 @@ pub(super) struct Relation {
 pub(super) struct DataType {
     /// Its bare name, unless it is built in.
     pub(super) own_name: Option<String>,
+    /// It has a collation under which different texts can be equal.
+    pub(super) is_loose: bool,
     /// An array's element, or a domain's base.
     pub(super) element: Option<u32>,
     /// The type of a range's ends.

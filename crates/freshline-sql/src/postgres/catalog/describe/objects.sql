@@ -67,6 +67,7 @@ SELECT json_build_object(
   'types', (
     SELECT coalesce(json_object_agg(t.oid, json_build_object(
       'own_name', CASE WHEN t.oid >= 16384 THEN typname END,
+      'is_loose', EXISTS (SELECT FROM pg_collation k WHERE k.oid = typcollation AND NOT collisdeterministic),
       'element', nullif(coalesce(nullif(typbasetype, 0), CASE WHEN typlen = -1 THEN typelem END), 0)::bigint,
       'subtype', (SELECT rngsubtype::bigint FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)),
       'fields', ARRAY(

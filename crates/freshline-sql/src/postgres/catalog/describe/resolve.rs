@@ -52,6 +52,7 @@ pub(super) async fn resolve(
         let converted = tree.nodes().filter(|node| matches!(node.kind(), "COERCETODOMAIN" | "PARAM"));
         for id in objects.with_parts(converted.flat_map(Node::types)) {
             let checks = objects.data_type(id).filter(|_| domains.insert(id)).map(|it| it.checks.clone());
+            description.has_loose_cast |= objects.data_type(id).is_some_and(|it| it.is_loose);
             pending.extend(checks.into_iter().flatten().map(|text| Pending { text, view: None }));
         }
         if has_time_literal.is_none() {
