@@ -4,6 +4,7 @@ pub(crate) mod analysis;
 mod description;
 mod inspector;
 pub(crate) mod json;
+mod key_fetching;
 mod key_query;
 mod keyed_table;
 mod lists;
@@ -21,6 +22,8 @@ pub(crate) use self::description::{
     changing, not_a_select, refused, unused_parameter,
 };
 pub(crate) use self::inspector::{Inspection, Inspector};
+#[cfg(feature = "sqlite")]
+pub(crate) use self::key_fetching::KEY_PATIENCE;
 pub(crate) use self::key_query::{KEY_ROWS, KeyQuery, Keys};
 pub(crate) use self::keyed_table::tables;
 pub(crate) use self::plan::{Parsed, Plan, Probe, probed_version};

@@ -1,7 +1,6 @@
 //! A query, checked against a catalog: what to run, how to read its keys and rows, and what it depends on.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use freshline_core::backend::{Binding, Dependency, QuerySpec};
 use freshline_core::{Error, Part, Parts, Result, RowFormat, Rows, Template, Version};
@@ -10,6 +9,7 @@ use serde_json::Value;
 use super::analysis::{self, ProvedBy};
 use super::description::{Description, Descriptions, Parameter, TimesFromText};
 use super::json;
+use super::key_fetching::KeyFetching;
 use super::key_query::{KeyQuery, Keys};
 use super::lists::array_from_json;
 use super::reads::Read;
@@ -73,7 +73,7 @@ pub(crate) struct Plan {
     pub(crate) keys: KeyQuery,
     /// The query with the columns that `keys` adds.
     pub(crate) sql_with_keys: String,
-    cannot_learn: AtomicBool,
+    pub(crate) key_fetching: KeyFetching,
     /// What triggers must log. Empty unless the log proves entries.
     pub(crate) watches: Watches,
     /// What is not logged although it must be, each with the cause and the fix.
@@ -143,7 +143,7 @@ impl Plan {
             reads: analysis.reads,
             sql_with_keys: analysis.keys.with_added_columns(catalog.dialect, &query.text),
             keys: analysis.keys,
-            cannot_learn: AtomicBool::new(false),
+            key_fetching: KeyFetching::default(),
             watches: Watches::new(),
             gaps: Vec::new(),
             versioned: false,
@@ -240,12 +240,7 @@ impl Plan {
 
     /// Whether a load should fetch [keys](Self::keys) beside its rows.
     pub(crate) fn learns(&self) -> bool {
-        !self.keys.sets().is_empty() && !self.cannot_learn.load(Ordering::Relaxed)
-    }
-
-    /// Notes that the query runs and its keys cannot be fetched, as when a role may only read a view.
-    pub(crate) fn stop_learning(&self) {
-        self.cannot_learn.store(true, Ordering::Relaxed);
+        !self.keys.sets().is_empty() && !self.key_fetching.is_paused()
     }
 
     /// All that the entry of `key` depends on, given what its load fetched.

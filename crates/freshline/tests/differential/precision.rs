@@ -11,6 +11,7 @@ on_both_databases!(
     rows_that_the_answer_does_not_show_still_count,
     past_the_limit_on_keys_a_table_is_whole_and_the_read_succeeds,
     a_key_query_that_fails_leaves_its_table_whole,
+    a_slow_key_query_is_given_up,
     rows_as_arrays_may_have_two_columns_of_one_name,
     a_part_of_a_key_may_be_a_list,
     a_joint_tag_also_obeys_an_invalidation_of_one_column,
@@ -297,6 +298,21 @@ async fn a_key_query_that_fails_leaves_its_table_whole(database: Database) {
         &[(&sql, "1", "UPDATE users SET seen = 1", "UPDATE users SET name = NULL WHERE id = 2")],
     )
     .await;
+}
+
+async fn a_slow_key_query_is_given_up(database: Database) {
+    let many = "WITH RECURSIVE n (i) AS (SELECT 100 UNION ALL SELECT i + 1 FROM n WHERE i < 20000)
+        INSERT INTO comments SELECT i, 1, 1, '' FROM n";
+    database.execute(&format!("{BLOG} {many}")).await;
+    // The query stops at its first row, and the key query would take minutes to try all others.
+    let slow = database
+        .either("length(md5(repeat('ab', 1000000 + c.id))) * 0", "length(hex(zeroblob(1000000 + c.id))) * 0");
+    let sql = format!(
+        "SELECT count(u.name) AS n FROM (SELECT author_id FROM comments c WHERE {slow} + c.id = $1 + 0 ORDER BY c.id LIMIT 1) c \
+         JOIN users u ON u.id = c.author_id"
+    );
+    let related = "UPDATE users SET name = NULL WHERE id = 2";
+    assert_precise(&database, &[(&sql, "2", "UPDATE users SET seen = 1", related)]).await;
 }
 
 #[tokio::test]

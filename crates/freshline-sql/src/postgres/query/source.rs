@@ -224,7 +224,10 @@ impl Prepared {
     ) -> Result<KeyResults<Loaded>> {
         let plan = self.planned.plan()?;
         if plan.learns() {
-            match self.run(pool, opening, &[with_keys(&plan)], keys, answer).await {
+            let steps = [with_keys(&plan)];
+            let (both, rows) =
+                (self.run(pool, opening, &steps, keys, answer), self.load_rows(&plan, pool, opening, keys));
+            match plan.key_fetching.race(keys.len(), both, rows).await {
                 // Fetching the keys must never make a read fail. After an error, the load is therefore repeated
                 // without them.
                 Ok(found) if found.answers.iter().any(|it| matches!(it, Err(Error::Load(_)))) => {}
@@ -232,7 +235,7 @@ impl Prepared {
                     return self
                         .load_rows(&plan, pool, opening, keys)
                         .await
-                        .inspect(|_| plan.stop_learning());
+                        .inspect(|_| plan.key_fetching.pause());
                 }
                 done => return done,
             }

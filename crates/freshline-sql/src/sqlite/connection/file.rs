@@ -119,7 +119,10 @@ impl File {
         let wanted = Arc::new(());
         let is_wanted = Arc::downgrade(&wanted);
         let reading = self.run(move |db| {
-            db.progress_handler(10_000, Some(move || is_wanted.strong_count() == 0))?;
+            db.progress_handler(
+                10_000,
+                Some(move || is_wanted.strong_count() == 0 || super::deadline::has_passed()),
+            )?;
             let outcome = in_snapshot(db, work);
             db.progress_handler(0, None::<fn() -> bool>)?;
             outcome

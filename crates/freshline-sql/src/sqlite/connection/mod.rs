@@ -1,6 +1,7 @@
 //! Connections to the database file, and to the file beside it.
 
 pub(crate) mod clock;
+pub(crate) mod deadline;
 mod errors;
 mod file;
 mod reading;

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use freshline_core::backend::{Binding, Loaded, Query, QuerySpec, Source};
 use freshline_core::{Error, Parts, Result, Tag, Template, Version};
-use rusqlite::{Connection, Statement};
+use rusqlite::{Connection, ErrorCode, Statement};
 use serde_json::Value;
 
 use crate::query::{
-    BatchSize, KeyQuery, Keys, Parameter, Plan, PlannedQuery, Probe, RowWriter, parameter_index,
-    probed_version,
+    BatchSize, KEY_PATIENCE, KeyQuery, Keys, Parameter, Plan, PlannedQuery, Probe, RowWriter,
+    parameter_index, probed_version,
 };
-use crate::sqlite::connection::{File, Outcome, clock, is_statements_fault};
+use crate::sqlite::connection::{File, Outcome, clock, deadline, is_statements_fault};
 use crate::sqlite::shared::Shared;
 use crate::sqlite::storage::{Integers, value};
 
@@ -102,7 +103,8 @@ impl Query for SqliteQuery {
 }
 
 fn load(db: &Connection, plan: &Plan, key: &Parts, size: &BatchSize) -> rusqlite::Result<Result<Loaded>> {
-    let (mut statement, mut writer) = match plan.learns().then(|| db.prepare_cached(&plan.sql_with_keys)) {
+    let (began, learns) = (Instant::now(), plan.learns());
+    let (mut statement, mut writer) = match learns.then(|| db.prepare_cached(&plan.sql_with_keys)) {
         Some(Ok(statement)) => (statement, RowWriter::learning(plan, size)),
         _ => (db.prepare_cached(&plan.sql)?, RowWriter::new(plan, size)),
     };
@@ -134,7 +136,14 @@ fn load(db: &Connection, plan: &Plan, key: &Parts, size: &BatchSize) -> rusqlite
         )));
     }
     // Fetching keys never fails a read. The sets that are left out keep their tables whole.
-    match select_keys(db, plan, key, writer.keys()) {
+    let patience = KEY_PATIENCE + began.elapsed().min(4 * KEY_PATIENCE);
+    match deadline::within(
+        patience,
+        || if learns { select_keys(db, plan, key, writer.keys()) } else { Ok(()) },
+    ) {
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::OperationInterrupted) => {
+            plan.key_fetching.pause()
+        }
         Err(error) if !is_statements_fault(&error) => return Err(error),
         _ => {}
     }

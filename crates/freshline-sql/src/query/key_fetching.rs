@@ -1,0 +1,71 @@
+//! Remembers whether a plan's keys can be fetched at a fair cost, since doing so must never fail a read.
+//!
+//! A query with a LIMIT can stop at its first rows, while its key query has to find every candidate.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// How long fetching keys may delay a load, beyond the time that the query itself takes.
+pub(crate) const KEY_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a finding about the keys holds before they are tried again.
+const MEMORY: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub(crate) struct KeyFetching {
+    /// When fetching keys last failed. Loads then do without, and their entries depend on whole tables.
+    paused_at: Mutex<Option<Instant>>,
+    /// When the query was last found to be slow by itself, so that a slow load says nothing of its keys.
+    #[cfg(feature = "postgres")]
+    found_slow_at: Mutex<Option<Instant>>,
+}
+
+impl KeyFetching {
+    pub(crate) fn is_paused(&self) -> bool {
+        is_recent(&self.paused_at)
+    }
+
+    /// Notes that the query runs and its keys could not be fetched, as when a role may only read a view.
+    pub(crate) fn pause(&self) {
+        *self.paused_at.lock() = Some(Instant::now());
+    }
+
+    /// Runs a load that fetches keys in the same statement as its rows. If that is slow, `rows_alone` runs beside
+    /// it, and answers in its place unless the keys turn out to add little.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn race<T, E>(
+        &self,
+        batch_size: usize,
+        with_keys: impl Future<Output = Result<T, E>>,
+        rows_alone: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        use tokio::time::timeout;
+
+        let mut with_keys = std::pin::pin!(with_keys);
+        if let Ok(loaded) =
+            timeout(KEY_PATIENCE + Duration::from_millis(5) * batch_size as u32, &mut with_keys).await
+        {
+            return loaded;
+        }
+        if is_recent(&self.found_slow_at) {
+            return with_keys.await;
+        }
+        let began = Instant::now();
+        let loaded = tokio::select! {
+            loaded = &mut with_keys => loaded,
+            Ok(rows) = rows_alone => match timeout(began.elapsed().min(4 * KEY_PATIENCE), with_keys).await {
+                Ok(loaded) => loaded,
+                Err(_) => {
+                    self.pause();
+                    return Ok(rows);
+                }
+            },
+        };
+        *self.found_slow_at.lock() = Some(Instant::now());
+        loaded
+    }
+}
+
+fn is_recent(finding: &Mutex<Option<Instant>>) -> bool {
+    finding.lock().is_some_and(|at| at.elapsed() < MEMORY)
+}
