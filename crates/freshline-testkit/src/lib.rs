@@ -1,7 +1,6 @@
 //! Test servers, fault proxy, simulator and stale-read checker for Freshline.
 
 mod database;
-mod example;
 pub mod log_suite;
 pub mod model;
 mod proxy;
@@ -11,7 +10,6 @@ pub mod simulator;
 mod wait;
 
 pub use database::Database;
-pub use example::example;
 pub use proxy::Proxy;
 pub use receiver::{Call, Receiver};
 pub use servers::{
