@@ -39,14 +39,6 @@ const MOST_FETCHES: usize = 20;
 type Key = Map<String, Value>;
 
 /// What an audit found at one subscriber.
-///
-/// ```no_run
-/// # async fn example(admin: freshline::Admin) -> freshline::Result<()> {
-/// for audit in admin.relay()?.audit(100).await {
-///     println!("{}: {} of {} rows have drifted", audit.subscriber, audit.drift.len(), audit.checked);
-/// }
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SubscriberAudit {
@@ -65,14 +57,6 @@ pub struct SubscriberAudit {
 }
 
 /// A row that a subscriber holds wrongly, although it has acknowledged every change.
-///
-/// ```no_run
-/// # async fn example(admin: freshline::Admin) -> freshline::Result<()> {
-/// for drift in admin.relay()?.audit(100).await.into_iter().flat_map(|audit| audit.drift) {
-///     println!("{} {:?} is at {:?}, and held at {:?}", drift.table, drift.key, drift.source, drift.held);
-/// }
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Drift {

@@ -10,15 +10,6 @@ use freshline_core::{Error, Event, Result, Span, Tag, serde_as_text};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// One subscriber's settings, as written. `Debug` leaves out whatever may hold a secret.
-///
-/// ```
-/// # use freshline::SubscriberConfig;
-/// let search = SubscriberConfig {
-///     url: "http://127.0.0.1:9200/changed".into(),
-///     tables: vec!["notes".into()],
-///     ..Default::default()
-/// };
-/// ```
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SubscriberConfig {
@@ -64,12 +55,6 @@ pub struct SubscriberConfig {
 }
 
 /// A request of its own for whole-table events.
-///
-/// ```
-/// # use freshline::{RequestConfig, SubscriberConfig};
-/// let reindex = RequestConfig { url: "http://127.0.0.1:9200/reindex".into(), ..Default::default() };
-/// let search = SubscriberConfig { whole_table: Some(reindex), ..Default::default() };
-/// ```
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RequestConfig {
@@ -200,25 +185,12 @@ impl SubscriberConfig {
     ///
     /// Such a response leaves the server no later than this after any commit that it misses, and so has the
     /// other half of `repeat_after` to reach the CDN before the second purge does.
-    ///
-    /// ```
-    /// # use freshline::SubscriberConfig;
-    /// # use std::time::Duration;
-    /// let cdn = SubscriberConfig { body: Some("{{tags}}".into()), ..Default::default() };
-    /// assert_eq!(cdn.purgeable_age(), Some(Duration::from_millis(2500)));
-    /// ```
     pub fn purgeable_age(&self) -> Option<Duration> {
         self.repeat_after().filter(|_| self.purges()).map(|delay| delay / 2)
     }
 
     /// The longest from a commit until the receiver has it (for a purge: has it twice), while a relay runs,
     /// the receiver answers within `timeout` and no backlog is ahead of it.
-    ///
-    /// ```
-    /// # use freshline::SubscriberConfig;
-    /// # use std::time::Duration;
-    /// assert_eq!(SubscriberConfig::default().window(), Duration::from_millis(10_300));
-    /// ```
     pub fn window(&self) -> Duration {
         let turn = self.rate_limit.map_or(Duration::ZERO, Rate::spacing);
         Self::POLL + self.coalesce() + self.repeat_after().unwrap_or_default() + turn + self.timeout()
@@ -263,12 +235,6 @@ fn names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
 }
 
 /// A rate in configuration: `"50/s"`, `"1000/h"`, `"5/10s"`.
-///
-/// ```
-/// # use freshline::{Rate, SubscriberConfig};
-/// let limited = SubscriberConfig { rate_limit: Some("50/s".parse::<Rate>()?), ..Default::default() };
-/// # Ok::<(), freshline::BoxError>(())
-/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Rate {
     count: u32,

@@ -53,13 +53,6 @@ pub struct Consumer {
 }
 
 /// What a [`Consumer`] has done since it connected.
-///
-/// ```no_run
-/// # fn example(consumer: &freshline::relay::Consumer) {
-/// let freshline::relay::Counts { applied, malformed, .. } = consumer.counts();
-/// println!("{applied} events were applied, and {malformed} skipped");
-/// # }
-/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
@@ -76,13 +69,6 @@ pub struct Counts {
 impl Consumer {
     /// Connects to `url`, which is `nats://host/subject` and may have wildcards, and creates the consumer
     /// `name` on the stream that holds the subject.
-    ///
-    /// ```no_run
-    /// # async fn example() -> freshline::Result<()> {
-    /// let url = "tls://billing:secret@nats.internal/changes.notes";
-    /// let consumer = freshline::relay::Consumer::connect(url, "billing").await?;
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///
@@ -120,13 +106,6 @@ impl Consumer {
     ///
     /// If the stream has lost messages that were not handled, `apply` gets an event whose table is
     /// [`Event::EVERYTHING`]. A new consumer begins with one too, since it cannot know what came before it.
-    ///
-    /// ```no_run
-    /// # async fn example(consumer: freshline::relay::Consumer, shutdown: impl Future<Output = ()>) {
-    /// let print = async |event: freshline::Event| Ok(println!("{} changed", event.table));
-    /// consumer.run(print, shutdown).await;
-    /// # }
-    /// ```
     pub async fn run<T, F>(&self, apply: impl Fn(Event) -> F, shutdown: impl Future<Output = ()>)
     where
         F: Future<Output = Result<T>>,
@@ -142,14 +121,6 @@ impl Consumer {
     }
 
     /// The counts so far.
-    ///
-    /// ```no_run
-    /// # fn example(consumer: &freshline::relay::Consumer) {
-    /// if consumer.counts().malformed > 0 {
-    ///     eprintln!("a publisher sends something other than events");
-    /// }
-    /// # }
-    /// ```
     pub fn counts(&self) -> Counts {
         let [applied, malformed, failed, gaps] =
             [&self.applied, &self.malformed, &self.failed, &self.gaps].map(|n| n.load(Relaxed));

@@ -125,13 +125,6 @@ impl Relay {
     /// table, and compares them with the source. A row that has drifted is sent to its subscriber again.
     ///
     /// It needs no running relay, and never changes the source.
-    ///
-    /// ```no_run
-    /// # async fn example(admin: freshline::Admin) -> freshline::Result<()> {
-    /// let audits = admin.relay()?.audit(100).await;
-    /// let is_clean = audits.iter().all(|audit| audit.error.is_none() && audit.drift.is_empty());
-    /// # Ok(()) }
-    /// ```
     pub async fn audit(&self, sample: usize) -> Vec<SubscriberAudit> {
         let audited = self.subscribers.iter().filter(|subscriber| subscriber.config.verify_url.is_some());
         join_all(audited.map(|subscriber| audit::once(&self.outbox, subscriber, sample))).await

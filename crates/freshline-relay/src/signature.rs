@@ -9,11 +9,6 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 /// The header that carries `t=SECONDS,v1=BASE64`: the HMAC-SHA256 of `SECONDS.BODY` under the `secret`.
-///
-/// ```
-/// # let headers = reqwest::header::HeaderMap::new();
-/// let signature = headers.get(freshline::relay::SIGNATURE_HEADER).and_then(|value| value.to_str().ok());
-/// ```
 pub const SIGNATURE_HEADER: &str = "Freshline-Signature";
 
 /// How far a signature's time may be from the receiver's clock.

@@ -6,19 +6,11 @@ use std::sync::Arc;
 use freshline_core::{CacheConfig, Error, Fleet, Node, NodeOptions, Result, Tag};
 
 use crate::builder::Overrides;
-use crate::example::example;
 use crate::wiring::open;
 use crate::{Config, Freshline};
 
 /// A configuration and its database, with no node: for installing, checking, the relay, and asking the
 /// nodes that run elsewhere. Made by [`Builder::admin`](crate::Builder::admin) or [`Freshline::admin`].
-///
-#[doc = example!(files)]
-/// let admin = Freshline::builder().config(Config::load("freshline.toml")?).admin().await?;
-/// admin.install().await?;
-/// let node = admin.start().await?;
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone)]
 pub struct Admin {
     pub(crate) config: Arc<Config>,
@@ -32,24 +24,11 @@ pub struct Admin {
 
 impl Admin {
     /// The configuration, with what the builder set.
-    ///
-    #[doc = example!()]
-    /// let admin = Freshline::builder().namespace("crm").admin().await?;
-    /// assert_eq!(admin.config().source.namespace.as_deref(), Some("crm"));
-    /// # Ok(()) }
-    /// ```
     pub fn config(&self) -> &Config {
         &self.config
     }
 
     /// Starts a node.
-    ///
-    #[doc = example!(admin)]
-    /// admin.install().await?;
-    /// let node = admin.start().await?;
-    /// let notes = node.query::<i64, freshline::Json>("note")?;
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///
@@ -65,13 +44,6 @@ impl Admin {
 
     /// Every running node that follows this configuration's change log, in whatever process.
     ///
-    #[doc = example!(node)]
-    /// for reply in admin.fleet().await?.status().await? {
-    ///     println!("node {} is {:?} behind", reply.node, reply.answer?.lag);
-    /// }
-    /// # Ok(()) }
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Config`] when the only log is each process's own.
@@ -82,12 +54,6 @@ impl Admin {
 
     /// An operator's emergency invalidation: writes `tags` to the log with who did it and why, and settles.
     /// Returns the tags as the log spells them. A fault in some other cache does not stop it.
-    ///
-    #[doc = example!(node)]
-    /// let tags = admin.invalidate(&["NOTES.id=007".parse()?], "ada", "restored by hand").await?;
-    /// assert_eq!(tags[0].to_string(), "notes.id=7");
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///

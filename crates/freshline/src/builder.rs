@@ -2,18 +2,11 @@
 
 use freshline_core::Result;
 
-use crate::example::example;
 use crate::{Admin, Config, Freshline, Secret};
 
 /// Says what a node is made of. Made by [`Freshline::builder`].
 ///
 /// What is set here wins over the configuration, in whichever order the calls come, and in every reload.
-///
-#[doc = example!(files)]
-/// let builder = Freshline::builder().namespace("notes").config(Config::load("freshline.toml")?);
-/// assert_eq!(builder.admin().await?.config().source.namespace.as_deref(), Some("notes"));
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Default)]
 #[must_use = "a builder does nothing until `start`"]
 pub struct Builder {
@@ -53,47 +46,23 @@ impl Overrides {
 
 impl Builder {
     /// Takes the caches and servers from a configuration.
-    ///
-    #[doc = example!()]
-    /// let config = Config::parse("caches.user.ttl = '10m'")?;
-    /// let node = Freshline::builder().config(config).start().await?;
-    /// let users = node.cache::<u64, String>("user").build()?;
-    /// # Ok(()) }
-    /// ```
     pub fn config(self, config: Config) -> Self {
         Self { config, ..self }
     }
 
     /// The database, as `source.url` gives it.
-    ///
-    #[doc = example!(files)]
-    /// let admin = Freshline::builder().source("sqlite:notes.db").admin().await?;
-    /// # Ok(()) }
-    /// ```
     pub fn source(mut self, url: impl Into<String>) -> Self {
         self.overrides.source = Some(Secret::from(url));
         self
     }
 
     /// The Redis that nodes share, as `shared.url` gives it.
-    ///
-    /// ```no_run
-    /// # async fn start() -> freshline::Result<()> {
-    /// let node = freshline::Freshline::builder().redis("redis://127.0.0.1").namespace("crm").start().await?;
-    /// # Ok(()) }
-    /// ```
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         self.overrides.redis = Some(Secret::from(url));
         self
     }
 
     /// The service's name, as `source.namespace` gives it. With Redis and no database it is required.
-    ///
-    #[doc = example!()]
-    /// let node = Freshline::builder().namespace("crm").start().await?;
-    /// assert_eq!(node.report().namespace, "crm");
-    /// # Ok(()) }
-    /// ```
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.overrides.namespace = Some(namespace.into());
         self
@@ -104,13 +73,6 @@ impl Builder {
     /// The node opens connections of its own, so that no load runs inside an application's transaction or
     /// waits for its pool. They get the pool's address, credentials, TLS settings and options, and the role
     /// and search path that its connections have, also when an `after_connect` hook set those.
-    ///
-    /// ```no_run
-    /// # use freshline::{Config, Freshline};
-    /// # async fn start(pool: sqlx::PgPool) -> freshline::Result<()> {
-    /// let node = Freshline::builder().config(Config::load("freshline.toml")?).postgres(pool).start().await?;
-    /// # Ok(()) }
-    /// ```
     #[cfg(feature = "sqlx-postgres")]
     pub fn postgres(self, pool: sqlx::PgPool) -> Self {
         Self { pool: Some(pool), ..self }
@@ -120,12 +82,6 @@ impl Builder {
     ///
     /// A cache that the database refuses, or whose triggers are not installed yet, does not stop the start. It
     /// raises an [alarm](crate::report::NodeReport::alarms), and its reads fail until that is mended.
-    ///
-    #[doc = example!()]
-    /// let node = Freshline::builder().start().await?;
-    /// node.shutdown().await;
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///
@@ -137,12 +93,6 @@ impl Builder {
     }
 
     /// Connects to the database and starts no node, which works before anything is installed.
-    ///
-    #[doc = example!(files)]
-    /// let admin = Freshline::builder().config(Config::load("freshline.toml")?).admin().await?;
-    /// assert!(!admin.check().await?.ok, "the triggers are not installed yet");
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///

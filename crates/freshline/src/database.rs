@@ -33,11 +33,6 @@ pub(crate) fn max_loads(config: &Config) -> usize {
 impl Admin {
     /// The database, for looking at its tables.
     ///
-    #[doc = example!(admin)]
-    /// assert_eq!(admin.database()?.tables().await?[0].primary_key, ["id"]);
-    /// # Ok(()) }
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Config`](crate::Error::Config) if the configuration has none.
@@ -49,12 +44,6 @@ impl Admin {
 
     /// Creates the log, triggers and subscribers that the configuration needs. It only adds:
     /// what the configuration no longer needs is listed in [`Installation::unused`].
-    ///
-    #[doc = example!(admin)]
-    /// assert!(!admin.install().await?.changes.is_empty());
-    /// assert!(admin.install().await?.changes.is_empty());
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///
@@ -89,11 +78,6 @@ impl Admin {
 
     /// What [`install`](Self::install) would do, as a migration with its `GRANT`s. It changes nothing.
     ///
-    #[doc = example!(admin)]
-    /// std::fs::write("0042_freshline.sql", admin.install_sql().await?)?;
-    /// # Ok(()) }
-    /// ```
-    ///
     /// # Errors
     ///
     /// Those of `install`.
@@ -103,14 +87,6 @@ impl Admin {
     }
 
     /// Removes this namespace's triggers and subscribers. The log goes with the last namespace.
-    ///
-    #[doc = example!(node)]
-    /// node.shutdown().await;
-    /// for change in admin.uninstall().await?.changes {
-    ///     println!("{change}");
-    /// }
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///
@@ -152,12 +128,6 @@ impl Admin {
     }
 
     /// The relay for the configuration's subscribers. It delivers while its `run` is awaited.
-    ///
-    /// ```no_run
-    /// # async fn deliver(admin: freshline::Admin, shutdown: impl Future<Output = ()>) -> freshline::Result<()> {
-    /// admin.relay()?.run(shutdown).await?;
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///

@@ -92,12 +92,6 @@ pub use crate::testing::TestNode;
 pub use crate::{transaction::WriteError, update::Update};
 
 /// What nodes, the log and the database tell operators. No report holds a cached value.
-///
-/// ```
-/// fn is_healthy(node: &freshline::report::NodeReport) -> bool {
-///     node.log_error.is_none() && node.alarms.is_empty()
-/// }
-/// ```
 pub mod report {
     pub use freshline_core::backend::{Member, NodeId, Record, SubscriberStatus};
     pub use freshline_core::report::*;

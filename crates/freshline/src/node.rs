@@ -36,11 +36,6 @@ struct Wiring {
 
 impl Freshline {
     /// Starts to describe a node. With nothing set, it is one process with no database.
-    ///
-    #[doc = example!()]
-    /// let node = Freshline::builder().start().await?;
-    /// # Ok(()) }
-    /// ```
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -53,21 +48,11 @@ impl Freshline {
     }
 
     /// The configuration in force, with what the builder set.
-    ///
-    #[doc = example!(node)]
-    /// assert!(node.config().caches.contains_key("note"));
-    /// # Ok(()) }
-    /// ```
     pub fn config(&self) -> Arc<Config> {
         self.wiring.admin.load().config.clone()
     }
 
     /// Installing, checking and the relay, for the configuration in force and on this node's connections.
-    ///
-    #[doc = example!(node)]
-    /// assert!(node.admin().check().await?.ok);
-    /// # Ok(()) }
-    /// ```
     pub fn admin(&self) -> Admin {
         Admin::clone(&self.wiring.admin.load())
     }

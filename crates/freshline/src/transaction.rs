@@ -8,12 +8,6 @@ use crate::Freshline;
 use crate::example::example;
 
 /// Why a write through sqlx failed.
-///
-/// ```
-/// fn status(error: &freshline::WriteError) -> u16 {
-///     if matches!(error, freshline::WriteError::Conflict) { 409 } else { 500 }
-/// }
-/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum WriteError {

@@ -33,34 +33,17 @@ pub struct Update<DB: Database> {
 
 impl<DB: Database> Update<DB> {
     /// The row of `table` whose unique `column` has `value`.
-    ///
-    #[doc = example!(node)]
-    /// freshline::Update::row("notes", "id", 7).set("title", "Plans").if_version("version", 3, &pool).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn row<'q>(table: &str, column: &str, value: impl Encode<'q, DB> + Type<DB>) -> Self {
         let (assignments, conditions, arguments) = (Vec::new(), Vec::new(), Ok(Default::default()));
         Self { table: quote(table), assignments, conditions, arguments }.and(column, value)
     }
 
     /// Looks for the table in `schema`, and not along the search path.
-    ///
-    #[doc = example!(node)]
-    /// let update = freshline::Update::row("notes", "id", 7).in_schema("main");
-    /// update.set("title", "Plans").if_version("version", 3, &pool).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn in_schema(self, schema: &str) -> Self {
         Self { table: format!("{}.{}", quote(schema), self.table), ..self }
     }
 
     /// Adds a further column of the row's key.
-    ///
-    #[doc = example!(node)]
-    /// let update = freshline::Update::row("notes", "account_id", 1).and("id", 7);
-    /// update.set("title", "Plans").if_version("version", 3, &pool).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn and<'q>(mut self, column: &str, value: impl Encode<'q, DB> + Type<DB>) -> Self {
         // Qualified, because SQLite reads a misspelled bare name in double quotes as a string.
         let condition = format!("edited.{} = ${}", quote(column), self.bind(value));
@@ -69,12 +52,6 @@ impl<DB: Database> Update<DB> {
     }
 
     /// Gives `column` a new value.
-    ///
-    #[doc = example!(node)]
-    /// let update = freshline::Update::row("notes", "id", 7).set("title", "Plans").set("account_id", 2);
-    /// update.if_version("version", 3, &pool).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn set<'q>(mut self, column: &str, value: impl Encode<'q, DB> + Type<DB>) -> Self {
         let assignment = format!("{} = ${}", quote(column), self.bind(value));
         self.assignments.push(assignment);

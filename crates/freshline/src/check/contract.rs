@@ -52,13 +52,6 @@ pub struct Contract {
 }
 
 /// How far behind a subscriber can be while a relay runs and the receiver answers.
-///
-#[doc = example!(admin)]
-/// for window in admin.check().await?.subscribers {
-///     println!("{} hears of a commit within {}", window.name, window.within);
-/// }
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Window {

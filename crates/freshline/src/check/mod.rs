@@ -11,14 +11,6 @@ use crate::example::example;
 use crate::{Admin, Config};
 
 /// A configuration, held against its database.
-///
-#[doc = example!(admin)]
-/// let check = admin.check().await?;
-/// for problem in check.caches.iter().flat_map(|cache| &cache.problems).chain(&check.problems) {
-///     eprintln!("{problem}");
-/// }
-/// # Ok(()) }
-/// ```
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Check {

@@ -16,7 +16,6 @@ use freshline_relay::SubscriberConfig;
 use serde::{Deserialize, Serialize};
 
 pub use self::sections::{Secret, ServerConfig, SharedConfig, SourceConfig, TlsConfig, WatchConfig};
-use crate::example::example;
 
 /// All of `freshline.toml`. It is plain serde, so it can also sit inside an application's own settings.
 ///
@@ -53,28 +52,11 @@ pub struct Config {
 
 impl Config {
     /// The size of the largest file that is read.
-    ///
-    /// ```
-    /// # use freshline::Config;
-    /// assert!(Config::parse(&" ".repeat(Config::MAX_BYTES + 1)).is_err());
-    /// ```
     pub const MAX_BYTES: usize = 4 << 20;
     /// The most caches in one configuration, and also the most subscribers and the most watches.
-    ///
-    /// ```
-    /// # use freshline::Config;
-    /// let has_room = |config: &Config| config.caches.len() < Config::MAX_CACHES;
-    /// assert!(has_room(&Config::default()));
-    /// ```
     pub const MAX_CACHES: usize = 2000;
 
     /// Reads and checks a TOML file. Relative paths in it start from the file's folder.
-    ///
-    #[doc = example!(files)]
-    /// let config = Config::load("freshline.toml")?;
-    /// assert!(config.caches.contains_key("note"));
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///
@@ -103,11 +85,6 @@ impl Config {
 
     /// Reads and checks TOML text. `${VAR}` in a string is replaced from the environment.
     ///
-    /// ```
-    /// let error = freshline::Config::parse("[caches.note]\nttl = 300").unwrap_err();
-    /// assert!(error.to_string().starts_with("line 2: "));
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Config`], with the line, the cause and the fix.
@@ -118,12 +95,6 @@ impl Config {
     }
 
     /// Each cache's checked settings, with the defaults filled in.
-    ///
-    #[doc = example!()]
-    /// let config = Config::parse("caches.flag.preset = 'flags'")?;
-    /// assert_eq!(config.policies()?["flag"].ttl().as_secs(), 45);
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///

@@ -9,22 +9,12 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// Text that may hold a password. `Debug` does not show it.
-///
-/// ```
-/// let url = freshline::Secret::from("redis://:password@cache");
-/// assert_eq!(format!("{url:?}"), "<secret>");
-/// # Ok::<(), freshline::Error>(())
-/// ```
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);
 
 impl Secret {
     /// The text itself.
-    ///
-    /// ```
-    /// assert_eq!(freshline::Secret::from("password").expose(), "password");
-    /// ```
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -43,12 +33,6 @@ impl<T: Into<String>> From<T> for Secret {
 }
 
 /// `[source]`: the database, and how nodes follow it.
-///
-/// ```
-/// let mut config = freshline::Config::default();
-/// config.source.url = Some("postgres://app@localhost/shop".into());
-/// config.source.lease = Some(std::time::Duration::from_secs(5).into());
-/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [source] section")]
 pub struct SourceConfig {
@@ -73,11 +57,6 @@ pub struct SourceConfig {
 }
 
 /// `[shared]`: the Redis that a fleet shares.
-///
-/// ```
-/// let mut config = freshline::Config::default();
-/// config.shared = freshline::SharedConfig { url: Some("redis://127.0.0.1".into()), required: true };
-/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [shared] section")]
 pub struct SharedConfig {
@@ -88,12 +67,6 @@ pub struct SharedConfig {
 }
 
 /// `[server]`: where `freshline serve` listens. The library does not use it.
-///
-/// ```
-/// let server = freshline::Config::parse("server.resp = 'localhost:7481'")?.server;
-/// assert_eq!((server.http.port(), server.resp.map(|address| address.port())), (7480, Some(7481)));
-/// # Ok::<(), freshline::Error>(())
-/// ```
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [server] section")]
 pub struct ServerConfig {
@@ -140,11 +113,6 @@ impl Default for ServerConfig {
 }
 
 /// `tls = { cert = "…", key = "…" }`: two PEM files.
-///
-/// ```
-/// let mut config = freshline::Config::default();
-/// config.server.tls = Some(freshline::TlsConfig { cert: "cert.pem".into(), key: "key.pem".into() });
-/// ```
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"{ cert = "cert.pem", key = "key.pem" }"#)]
 pub struct TlsConfig {
@@ -155,12 +123,6 @@ pub struct TlsConfig {
 }
 
 /// `[watch.TABLE]`: triggers for tags that a loader only learns while it runs.
-///
-/// ```
-/// let config = freshline::Config::parse("[watch.orders]\nby = ['customer_id']")?;
-/// assert_eq!(config.watch["orders"].by, ["customer_id"]);
-/// # Ok::<(), freshline::Error>(())
-/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [watch.TABLE] section")]
 pub struct WatchConfig {

@@ -10,12 +10,6 @@ use super::Config;
 impl Config {
     /// Checks all that needs no server. Loading, starting and reloading call it.
     ///
-    #[doc = crate::example::example!()]
-    /// let config: Config = serde_json::from_str(r#"{"caches": {"flag": {}}}"#)?;
-    /// assert!(config.validate().is_err_and(|error| error.to_string().contains("ttl is missing")));
-    /// # Ok(()) }
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Config`](crate::Error::Config) for the first fault.

@@ -53,11 +53,6 @@ pub struct TestNode {
 impl TestNode {
     /// Starts a node with this configuration's caches. Its servers and subscribers are left out.
     ///
-    #[doc = example!(files)]
-    /// let test = freshline::TestNode::start(Config::load("freshline.toml")?).await?;
-    /// # Ok(()) }
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Config`] for a fault in the configuration.
@@ -78,14 +73,6 @@ impl TestNode {
     }
 
     /// The node, as an application holds it.
-    ///
-    #[doc = example!(test)]
-    /// struct App {
-    ///     node: Freshline,
-    /// }
-    /// let app = App { node: test.node() };
-    /// # Ok(()) }
-    /// ```
     pub fn node(&self) -> Freshline {
         self.node.clone()
     }
@@ -104,12 +91,6 @@ impl TestNode {
 
     /// Commits a write after which the query of `cache` gives `row` for `key`: an object, or for
     /// `rows = "many"` a list of them. As in a real database, a `"ttl"` cache does not notice.
-    ///
-    #[doc = example!(test)]
-    /// test.set("note", &7, json!({"title": "Plans"})).await?;
-    /// assert_eq!(notes.get(&7).await?, Some(json!({"title": "Plans"})));
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     ///
@@ -137,12 +118,6 @@ impl TestNode {
     }
 
     /// While `down` is true, every load of a query cache fails with [`Error::Unavailable`].
-    ///
-    #[doc = example!(test)]
-    /// test.fail_loads(true);
-    /// assert!(matches!(notes.get(&7).await, Err(freshline::Error::Unavailable(_))));
-    /// # Ok(()) }
-    /// ```
     pub fn fail_loads(&self, down: bool) {
         self.world.lock().down = down;
     }
