@@ -145,7 +145,7 @@ async fn check_prints_each_caches_contract(site: Site) {
         "source                SELECT title, version FROM notes WHERE id = $1",
         "key                   $1 ",
         "notes.id=$1",
-        "accounts  [whole table: ",
+        "accounts.id from notes.account_id",
         "version               column version",
         r#"{"table":"notes","key":{"id":"$1"},"version":null}"#,
         "under 10m old, and a poll of the log sent after the read began shows no change",
