@@ -70,6 +70,11 @@ async fn a_table_is_narrowed_only_where_every_row_that_matters_has_the_tag(datab
              SELECT n.id FROM notes n JOIN t ON n.account_id = t.id) SELECT * FROM t",
             "notes notes.id=$1",
         ),
+        (
+            "WITH RECURSIVE t AS (SELECT id FROM notes UNION \
+             SELECT a.id FROM accounts a JOIN t ON a.id = t.id + 1) SELECT * FROM t WHERE id = $1",
+            "accounts notes",
+        ),
         ("SELECT * FROM titles WHERE id = $1", "notes.id=$1 titles"),
         ("SELECT count(*) FROM titles", "notes titles"),
         ("SELECT (SELECT max(title) FROM titles) FROM notes WHERE id = $1", "notes notes.id=$1 titles"),
