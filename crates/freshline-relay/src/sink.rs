@@ -26,6 +26,7 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
+    #[cfg(feature = "nats")]
     pub(crate) fn too_large(cause: String) -> Self {
         Self { is_too_large: true, ..cause.into() }
     }
