@@ -1,10 +1,12 @@
-//! Conditions that look as if they tied a table to a tag, and do not. Each write must change the answer.
+//! Conditions that look as if they tied a table to a tag, and do not. And guards that only look like one.
 
 use freshline::Parts;
-use freshline_testkit::Database;
+use freshline_testkit::{Database, on_both_databases};
 use serde_json::Value;
 
-use crate::databases::installed;
+use crate::databases::{admin, installed};
+
+on_both_databases!(a_guard_that_gives_a_stranger_a_row_of_nulls_is_refused);
 
 /// A query, its key, and a write.
 type Case<'a> = (&'a str, &'a str, &'a str);
@@ -120,4 +122,26 @@ async fn on_sqlite() {
         ),
     ];
     assert_each_write_is_seen(&database, &cases).await;
+}
+
+async fn a_guard_that_gives_a_stranger_a_row_of_nulls_is_refused(database: Database) {
+    database.execute("CREATE TABLE users (id INTEGER PRIMARY KEY); CREATE TABLE admins (id INTEGER PRIMARY KEY, role text)").await;
+    let install = async |guard: &str| {
+        let caches = format!(
+            "[caches.admin]\nquery = {guard:?}\nttl = '1m'\n\
+             [caches.user]\nquery = 'SELECT id FROM users WHERE id = $1'\nguard = 'admin($viewer)'\nttl = '1m'"
+        );
+        admin(&database.url(), &caches).await.install().await
+    };
+    for open in [
+        "SELECT a.role FROM users u LEFT JOIN admins a ON a.id = u.id WHERE u.id = $1",
+        "SELECT a.* FROM users u LEFT JOIN admins a ON a.id = u.id WHERE u.id = $1",
+        "SELECT (SELECT role FROM admins a WHERE a.id = u.id) AS role FROM users u WHERE u.id = $1",
+    ] {
+        let error = install(open).await.expect_err(open).to_string();
+        assert!(error.contains("not a member"), "{error}");
+    }
+    install("SELECT a.role, u.id FROM admins a LEFT JOIN users u ON u.id = a.id WHERE a.id = $1")
+        .await
+        .unwrap();
 }

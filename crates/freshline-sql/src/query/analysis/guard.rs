@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    Expr, GroupByExpr, JoinOperator, Query, Select, TableFactor, TableWithJoins, Visit, Visitor,
+    Expr, GroupByExpr, JoinOperator, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, TableFactor,
+    TableWithJoins, Visit, Visitor,
 };
 
-use super::ast::{arguments, function_name, has, has_parameter, has_subquery, parameter};
+use super::ast::{arguments, function_name, has, has_parameter, has_subquery, identifiers, parameter};
+use super::scope::{self, Scope};
+use crate::catalog::Dialect;
 use crate::query::statement::is_among;
 
 /// The aggregates that are syntax, and so in no catalog.
@@ -44,6 +47,29 @@ pub(super) fn answers_anyone(
     } else {
         None
     }
+}
+
+/// Whether every column comes from a subquery or from the optional side of an outer join. The row that such a
+/// SELECT asks about can be missing, and it then gives NULLs where a guard must give no row.
+pub(super) fn shows_only_optional_rows(select: &Select, scope: &Scope<'_>, dialect: Dialect) -> bool {
+    let is_optional = |expr: &Expr| {
+        let meanings = identifiers(expr)
+            .and_then(|name| scope::resolve(std::slice::from_ref(scope), dialect, name).ok());
+        meanings.and_then(|it| it.certain).is_some_and(|column| scope.items[column.item].is_nullable)
+    };
+    select.projection.iter().all(|item| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
+            has_subquery(expr) || has(expr, is_optional)
+        }
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), _) => {
+            let name = table.0.last().and_then(|it| it.as_ident()).map(|it| dialect.fold(it));
+            scope
+                .items
+                .iter()
+                .any(|it| it.is_nullable && name.as_ref().is_some_and(|name| dialect.same(&it.name, name)))
+        }
+        _ => false,
+    }) && !select.projection.is_empty()
 }
 
 /// Whether `expr` is a call of one of these aggregates, and not of the window function of the same name.

@@ -252,6 +252,8 @@ impl<'a> Reader<'_, 'a> {
             !self.ctes.is_empty(),
             &self.description.aggregates,
         ));
+        let is_optional = id == 0 && guard::shows_only_optional_rows(select, self.scope(), self.dialect);
+        self.answers_anyone(is_optional.then_some("only columns from an outer join or a subquery"));
 
         let scope = self.scopes.pop().unwrap_or_default();
         let is_distinct = matches!(select.distinct, Some(Distinct::Distinct | Distinct::On(_)));
