@@ -117,10 +117,14 @@ impl Relation {
         columns.fold(Columns::default(), |bits, column| bits | Columns::one(column.number))
     }
 
+    /// Unlike partitions, such children are not bound by this table's keys.
+    pub(crate) fn has_inheritance_children(&self) -> bool {
+        !self.children.is_empty() && self.kind != Kind::Partitioned
+    }
+
     /// Whether no two rows, children's included, share a value of `column`.
     pub(crate) fn is_unique(&self, column: &str) -> bool {
-        (self.children.is_empty() || self.kind == Kind::Partitioned)
-            && self.unique.iter().any(|columns| columns == &[column])
+        !self.has_inheritance_children() && self.unique.iter().any(|columns| columns == &[column])
     }
 }
 

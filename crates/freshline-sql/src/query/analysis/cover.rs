@@ -14,7 +14,7 @@ use super::reading::{
     Clause, Comparand, Equality, Mention, Outermost, OutermostColumn, Place, Reading, Slot, Use,
 };
 use super::syntax;
-use crate::catalog::{Collation, Column, Dialect, Kind, Spelling, quote};
+use crate::catalog::{Collation, Column, Dialect, Spelling, quote};
 use crate::query::description::{Description, Parameter, UniqueIndex};
 use crate::query::key_query::{KeyQuery, KeySet};
 use crate::query::reads::{Match, Values};
@@ -476,7 +476,7 @@ fn row_key<'a>(mention: &Mention<'a>) -> Option<&'a Column> {
             .any(|it| it.column.name == column.name && !matches!(it.comparand, Comparand::Column { .. }))
     };
     // An inheritance child may let the key be NULL.
-    let has_heirs = !mention.relation.children.is_empty() && mention.relation.kind != Kind::Partitioned;
+    let has_heirs = mention.relation.has_inheritance_children();
     columns
         .filter(|column| !has_heirs && column.can_tag() && column.spelling != Spelling::Boolean)
         .max_by_key(|column| !is_root(column))

@@ -7,7 +7,7 @@ use sqlparser::ast::{Expr, GroupByExpr, OrderByKind, Select};
 use super::ast::identifiers;
 use super::reading::{Origin, Reading};
 use super::scope::{self, Reference, Scope};
-use crate::catalog::{Dialect, Kind, Relation};
+use crate::catalog::{Dialect, Relation};
 
 /// The column of the FROM that `expr` names, unless the name could also mean something else.
 pub(super) fn column<'a>(expr: &Expr, scope: &Scope<'a>, dialect: Dialect) -> Option<Reference<'a>> {
@@ -70,7 +70,5 @@ fn key_names_one_row(relation: &Relation, dialect: Dialect) -> bool {
         |name: &String| relation.column(name).is_some_and(|it| it.type_name.eq_ignore_ascii_case("INTEGER"));
     let is_never_null =
         dialect == Dialect::Postgres || matches!(&relation.primary_key[..], [only] if is_rowid(only));
-    is_never_null
-        && relation.unique.contains(&relation.primary_key)
-        && (relation.children.is_empty() || relation.kind == Kind::Partitioned)
+    is_never_null && relation.unique.contains(&relation.primary_key) && !relation.has_inheritance_children()
 }

@@ -248,8 +248,8 @@ fn plain_columns(reading: &Reading<'_>, only: &Mention<'_>) -> Vec<Option<String
         })
     };
     let relation = only.relation;
-    let is_one_row = relation.unique.iter().any(|key| key.iter().all(is_fixed))
-        && (relation.children.is_empty() || relation.kind == Kind::Partitioned);
+    let is_one_row =
+        relation.unique.iter().any(|key| key.iter().all(is_fixed)) && !relation.has_inheritance_children();
     let is_alone = reading.outermost.as_ref().is_some_and(|it| {
         it.joins.is_empty() && it.columns.iter().all(|(_, origin)| matches!(origin, Origin::Column(_)))
     });
