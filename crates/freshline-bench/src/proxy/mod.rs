@@ -27,7 +27,7 @@ impl Proxy {
     }
 
     /// How many statements it has answered from its cache.
-    async fn hits(&self) -> Result<f64> {
+    pub(crate) async fn hits(&self) -> Result<f64> {
         let (mut stream, mut metrics) =
             (TcpStream::connect(("127.0.0.1", self.served.http)).await?, String::new());
         stream.write_all(b"GET /metrics HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n").await?;
