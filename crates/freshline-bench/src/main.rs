@@ -35,7 +35,7 @@ use crate::table::Table;
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 enum Group {
     /// A blog in Rust at a millisecond from its database: with no cache, Redis cache-aside, the library and the proxy.
-    /// Each run serves ten requests for each of `--millis`.
+    /// Each run times ten requests for each of `--millis`.
     Application,
     /// The same blog in Node.js: with no cache, Redis cache-aside and the package.
     NodeApplication,
@@ -70,7 +70,7 @@ enum Group {
     /// A blog on SQLAlchemy through the proxy: its hits beside an ideal cache's, and the database's processor time.
     /// It serves ten requests for each of `--millis`.
     ProxyBlog,
-    /// Every other feature at a usual size and at ten times that.
+    /// Each feature through each interface, at a usual size and at ten times that.
     Growth,
 }
 

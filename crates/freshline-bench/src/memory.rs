@@ -233,6 +233,38 @@ async fn hits(options: &Options, table: &mut Table) -> Result<()> {
         (Hits::warm(moka::<u64, Shared>(room)).await?, Hits::warm(moka::<String, Shared>(room)).await?);
     let (quick_integer, quick_string) =
         (Hits::warm(quick::<u64, Shared>(room)).await?, Hits::warm(quick::<String, Shared>(room)).await?);
+    let path = |keys, threads| {
+        format!("Bounded hit, {keys} keys, {threads} thread{}", if threads > 1 { "s" } else { "" })
+    };
+    for threads in [1, 2] {
+        let contenders = async {
+            interleave(
+                options,
+                [
+                    contender!(rate(time, threads, &by_integer).await),
+                    contender!(rate(time, threads, &by_string).await),
+                    contender!(rate(time, threads, &moka_integer).await),
+                    contender!(rate(time, threads, &moka_string).await),
+                    contender!(rate(time, threads, &quick_integer).await),
+                    contender!(rate(time, threads, &quick_string).await),
+                ],
+            )
+            .await
+        };
+        let [integer, string, moka_integer, moka_string, quick_integer, quick_string] =
+            under_writes(&write, contenders).await?;
+        let rows = [
+            ("integer", &integer, ("moka", &moka_integer), 8.0),
+            ("integer", &integer, ("quick_cache", &quick_integer), 0.5),
+            ("string", &string, ("moka", &moka_string), 3.0),
+            ("string", &string, ("quick_cache", &quick_string), 0.5),
+        ];
+        for (keys, ours, peer, target) in rows {
+            table.compare(&path(keys, threads), ours, peer, "/s", Target::AtLeast(target));
+        }
+    }
+
+    // These are only made now, because amalgam-cache keeps walking its entries in the background.
     let amalgam = amalgam::Cache::<Shared>::builder()
         .default_options(amalgam::EntryOptions::new(HOUR))
         .max_capacity(room as u64);
@@ -248,12 +280,7 @@ async fn hits(options: &Options, table: &mut Table) -> Result<()> {
             interleave(
                 options,
                 [
-                    contender!(rate(time, threads, &by_integer).await),
                     contender!(rate(time, threads, &by_string).await),
-                    contender!(rate(time, threads, &moka_integer).await),
-                    contender!(rate(time, threads, &moka_string).await),
-                    contender!(rate(time, threads, &quick_integer).await),
-                    contender!(rate(time, threads, &quick_string).await),
                     contender!(rate(time, threads, &amalgam).await),
                     contender!(rate(time, threads, &hydra).await),
                     contender!(rate(time, threads, &cachet).await),
@@ -261,23 +288,11 @@ async fn hits(options: &Options, table: &mut Table) -> Result<()> {
             )
             .await
         };
-        let [integer, string, moka_integer, moka_string, quick_integer, quick_string, others @ ..] =
-            under_writes(&write, contenders).await?;
+        let [string, others @ ..] = under_writes(&write, contenders).await?;
         let others = ["amalgam-cache", "hydracache", "cachet"].into_iter().zip(&others);
         let fastest =
             others.max_by(|one, two| one.1.median().total_cmp(&two.1.median())).context("no peers")?;
-        let rows = [
-            ("integer", &integer, ("moka", &moka_integer), 8.0),
-            ("integer", &integer, ("quick_cache", &quick_integer), 0.5),
-            ("string", &string, ("moka", &moka_string), 3.0),
-            ("string", &string, fastest, 4.0),
-            ("string", &string, ("quick_cache", &quick_string), 0.5),
-        ];
-        for (keys, ours, peer, target) in rows {
-            let path =
-                format!("Bounded hit, {keys} keys, {threads} thread{}", if threads > 1 { "s" } else { "" });
-            table.compare(&path, ours, peer, "/s", Target::AtLeast(target));
-        }
+        table.compare(&path("string", threads), &string, fastest, "/s", Target::AtLeast(4.0));
     }
     node.shutdown().await;
     Ok(())

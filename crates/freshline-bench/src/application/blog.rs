@@ -31,7 +31,7 @@ pub(super) struct Write {
 }
 
 /// Reads and writes are named by their places in [`Blog`].
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(untagged)]
 pub(super) enum Request {
     /// Reads with their keys. Each waits for the one before, as in ordinary code.

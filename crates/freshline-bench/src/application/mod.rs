@@ -118,25 +118,34 @@ impl Site {
         Ok(Self { application, _proxy: proxy, _redis: redis, database })
     }
 
-    async fn serve(&mut self, requests: &Arc<[Request]>) -> Result<Run> {
+    async fn serve(&mut self, requests: &[Request]) -> Result<Served> {
+        match &mut self.application {
+            Application::Rust(application) => application.serve(&requests.into()).await,
+            Application::Node(script) => script.ask(&requests).await,
+        }
+    }
+
+    /// Serves the requests, and times all but the first third. A site is idle while the others have their turns, and a
+    /// node closes idle connections, so a short run would otherwise be mostly new sessions warming up.
+    async fn time(&mut self, requests: &[Request]) -> Result<Run> {
+        let (lead_in, timed) = requests.split_at(requests.len() / 3);
+        let lead_in = self.serve(lead_in).await?;
         let before = self.database.processor_seconds()?;
-        let served = match &mut self.application {
-            Application::Rust(application) => application.serve(requests).await?,
-            Application::Node(script) => script.ask(&&**requests).await?,
-        };
+        let served = self.serve(timed).await?;
         let pages = served.page_millis.len();
         Ok(Run {
-            pages,
+            pages: lead_in.page_millis.len() + pages,
             rate: pages as f64 / served.seconds,
             database_micros: (self.database.processor_seconds()? - before) * 1e6 / pages as f64,
             slow_millis: Samples(served.page_millis).quantile(0.99),
-            stale: served.stale,
+            stale: lead_in.stale + served.stale,
         })
     }
 }
 
 /// The figures of one timed run.
 struct Run {
+    /// This and `stale` count the untimed pages too.
     pages: usize,
     rate: f64,
     slow_millis: f64,
@@ -160,14 +169,14 @@ pub(crate) async fn run(options: &Options, language: Language, table: &mut Table
         let mut site = Site::start(options, language, way).await?;
         // The warm-up only reads, so that every database is still the same.
         let warm_up = if way == Way::NoCache { count / 4 } else { count * 4 };
-        site.serve(&blog.requests(0, warm_up, 0.0)?.into()).await?;
+        site.serve(&blog.requests(0, warm_up, 0.0)?).await?;
         sites.push(site);
     }
     let requests =
-        (1..=options.long_repeats).map(|seed| Ok(blog.requests(seed.into(), count, WRITE_SHARE)?.into()));
-    let requests: Vec<Arc<[Request]>> = requests.collect::<Result<_>>()?;
+        (1..=options.long_repeats).map(|seed| blog.requests(seed.into(), count * 3 / 2, WRITE_SHARE));
+    let requests = requests.collect::<Result<Vec<_>>>()?;
     let runs = take_turns(requests.len(), sites.len(), async |repeat, site| {
-        sites[site].serve(&requests[repeat]).await
+        sites[site].time(&requests[repeat]).await
     })
     .await?;
     report(language, &ways, &runs, table)
