@@ -89,26 +89,42 @@ BEGIN
     FROM wanted LEFT JOIN objects ON objects.root = id LEFT JOIN prints ON prints.root = id);
 END $$;
 
+-- A number that changes with every configuration and dictionary of text search.
+CREATE FUNCTION freshline.search_revision() RETURNS numeric LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (SELECT sum(xmin::text::bigint) FROM (
+    SELECT xmin FROM pg_ts_config UNION ALL SELECT xmin FROM pg_ts_config_map
+    UNION ALL SELECT xmin FROM pg_ts_dict) search);
+END $$;
+
+-- A number that changes with the labels of an enum, the constraints of a domain or the fields of a composite type.
+CREATE FUNCTION freshline.parts_revision(type oid, kind "char", relation oid) RETURNS numeric
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  IF kind = 'e' THEN
+    RETURN (SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = type);
+  ELSIF kind = 'd' THEN
+    RETURN (SELECT sum(xmin::text::bigint) FROM pg_constraint WHERE conrelid = 0 AND contypid = type);
+  END IF;
+  RETURN (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = relation);
+END $$;
+
 -- For each of these names, a number that changes with the functions and types that have it, and with the
--- schemas that they are in. A function of text search also depends on every configuration and dictionary.
+-- schemas that they are in. Polls run this, and PostgreSQL starts every subquery of a plan whether or not it is
+-- reached, so what few names need is in the two functions above.
 CREATE FUNCTION freshline.name_revisions(names name[]) RETURNS TABLE (name name, revision integer)
 LANGUAGE sql STABLE AS $$
-  SELECT proname, hashtext(concat(p.xmin, ':',
-    CASE WHEN p.oid >= 16384 THEN (SELECT xmin FROM pg_namespace WHERE oid = pronamespace) END, ':',
-    CASE WHEN proargtypes[0] IN ('regconfig'::regtype, 'regdictionary'::regtype) THEN (
-      SELECT sum(xmin::text::bigint) FROM (
-        SELECT xmin FROM pg_ts_config UNION ALL SELECT xmin FROM pg_ts_config_map
-        UNION ALL SELECT xmin FROM pg_ts_dict) search) END))
+  SELECT proname, pg_catalog.hash_array(ARRAY[p.xmin, CASE WHEN p.oid >= 16384 THEN (
+      SELECT xmin FROM pg_namespace WHERE oid = pronamespace) END])
+    # CASE WHEN proargtypes[0] IN ('regconfig'::regtype, 'regdictionary'::regtype)
+      THEN hash_numeric(freshline.search_revision()) ELSE 0 END
   FROM pg_proc p WHERE proname = ANY (names) AND prorettype <> 'trigger'::regtype
   UNION ALL
   SELECT typname, hashtext(concat(t.oid, ':', t.xmin, ':',
     (SELECT xmin FROM pg_namespace WHERE oid = typnamespace), ':',
-    CASE typtype
-      WHEN 'e' THEN (SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = t.oid)
-      WHEN 'd' THEN (SELECT sum(xmin::text::bigint) FROM pg_constraint WHERE conrelid = 0 AND contypid = t.oid)
-      WHEN 'c' THEN (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = typrelid)
-    END))
-  FROM pg_type t WHERE typname = ANY (names) AND t.oid >= 16384
+    CASE WHEN typtype IN ('e', 'd', 'c') THEN freshline.parts_revision(t.oid, typtype, typrelid) END))
+  -- The cast keeps the planner from walking the index of OIDs, which holds two types for every table.
+  FROM pg_type t WHERE typname = ANY (names) AND t.oid::bigint >= 16384
 $$;
 
 -- A number that changes with the operators, casts and collations that are not built in.
