@@ -315,6 +315,11 @@ impl Plan {
         &self.settings.names
     }
 
+    /// A number that changes when a name in the query gets a new meaning, or a function that it calls is replaced.
+    pub(crate) fn revision_with_code(&self) -> u64 {
+        self.revision ^ self.code.as_ref().map_or(0, |code| code.revision.cast_unsigned())
+    }
+
     /// As whom the [key queries](Self::keys) for a read by `identity` must run, if they run apart from its load.
     pub(crate) fn identity_for_keys(&self, identity: &Identity) -> Identity {
         self.access.as_ref().map(|access| access.for_keys(identity)).unwrap_or_default()

@@ -209,7 +209,7 @@ fn summarise(plan: &Plan, request: &PlanRequest) -> PlanSummary {
     let planned_for = (request.identity.role(), request.identity.settings(), &plan.sql, request.runner);
     PlanSummary {
         id: xxh3_64(format!("{planned_for:?}").as_bytes()),
-        revision: plan.revision ^ plan.code.as_ref().map_or(0, |code| code.revision.cast_unsigned()),
+        revision: plan.revision_with_code(),
         settings: plan.settings().iter().cloned().collect(),
         tables: plan.watches.keys().cloned().collect(),
         dependencies: Vec::from_iter(lines.iter().map(described).collect::<BTreeSet<_>>()),

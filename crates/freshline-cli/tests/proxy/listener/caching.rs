@@ -33,6 +33,35 @@ async fn a_crowd_of_equal_reads_makes_one_load() {
 }
 
 #[tokio::test]
+async fn a_joins_key_query_is_prepared_and_follows_the_row_and_a_migration() {
+    let postgres = database().await;
+    let books = "CREATE TABLE books (id int PRIMARY KEY, author int, editor int);
+                 INSERT INTO books VALUES (1, 1, 100)";
+    postgres.execute(books).await;
+    let (proxy, client) = warm(&postgres.url(), STRICT, |config| config).await;
+    let join = "SELECT name FROM books JOIN authors ON authors.id = author WHERE books.id = 1";
+    let follows = async |author: i32| {
+        until_hit(&proxy, &client, join).await;
+        let hits = proxy.hits().await;
+        postgres.execute(&format!("{} WHERE id = 2000", rename(&format!("Not {author}")))).await;
+        value(&client, join).await;
+        assert_eq!(proxy.hits().await, hits + 1, "another author's name voided the entry");
+        postgres.execute(&format!("{} WHERE id = {author}", rename(&author.to_string()))).await;
+        assert_eq!(value(&client, join).await, author.to_string());
+    };
+    for author in 2..5 {
+        postgres.execute(&format!("UPDATE books SET author = {author}")).await;
+        follows(author).await;
+    }
+    let is_prepared_key_query = |line: &str| line.contains("execute s") && line.contains(": WITH ");
+    assert!(postgres.log().lines().any(is_prepared_key_query), "each key query was planned anew");
+
+    postgres.execute("ALTER TABLE books DROP author; ALTER TABLE books RENAME editor TO author").await;
+    proxy.install().await;
+    follows(100).await;
+}
+
+#[tokio::test]
 async fn one_proxy_serves_from_redis_what_another_has_loaded_until_it_changes() {
     let (postgres, redis) = tokio::join!(database(), Redis::start());
     let share = |config: String| format!("{config}[shared]\nurl = '{}'\n", redis.url());

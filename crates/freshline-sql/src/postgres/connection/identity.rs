@@ -39,11 +39,11 @@ impl LocalSettings {
         self.with("search_path", &pinned_path(schemas))
     }
 
-    /// The statement that sets them. It is never prepared, so that a pipeline sends it in its turn.
+    /// The statement that sets them.
     pub(crate) fn apply(self, connection: &Connection) -> Request<'_> {
         let applying = async move {
             let arguments = [(&self.names as _, Type::TEXT_ARRAY), (&self.values as _, Type::TEXT_ARRAY)];
-            connection.client().query_typed(include_str!("identity.sql"), &arguments).await
+            connection.query_in_turn(include_str!("identity.sql"), &arguments).await
         };
         applying.boxed()
     }

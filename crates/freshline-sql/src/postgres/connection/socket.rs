@@ -5,7 +5,7 @@ use std::future::poll_fn;
 
 use freshline_core::{Error, Result};
 use futures_util::future::{BoxFuture, maybe_done};
-use futures_util::poll;
+use futures_util::{FutureExt, TryFutureExt, poll};
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
@@ -152,13 +152,34 @@ impl Connection {
             return Ok(Some(known.clone()));
         }
         let types: Vec<_> = arguments.iter().map(|argument| argument.sql_type()).collect();
-        let statement = self.client.prepare_typed(sql, &types).await?;
+        self.prepare(sql, &types).await.map(Some)
+    }
+
+    async fn prepare(&self, sql: &str, types: &[Type]) -> Result<Statement, tokio_postgres::Error> {
+        let statement = self.client.prepare_typed(sql, types).await?;
         let mut statements = self.statements.lock();
         if statements.len() >= CACHED_STATEMENTS {
             statements.clear();
         }
         statements.insert(sql.into(), statement.clone());
-        Ok(Some(statement))
+        Ok(statement)
+    }
+
+    /// Runs `sql` in its turn in a pipeline, and so in that pipeline's transaction. A direct connection prepares it
+    /// behind its first run, which costs no further round trip. The arguments' types must follow from the text.
+    pub(crate) async fn query_in_turn(
+        &self,
+        sql: &str,
+        arguments: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<Vec<Row>, tokio_postgres::Error> {
+        let (values, types): (Vec<_>, Vec<_>) = arguments.iter().cloned().unzip();
+        let known = self.statements.lock().get(sql).cloned();
+        if let Some(statement) = known {
+            return self.client.query(&statement, &values).await;
+        }
+        let mut requests = vec![self.client.query_typed(sql, arguments).boxed()];
+        requests.extend(self.is_direct().then(|| self.prepare(sql, &types).map_ok(|_| Vec::new()).boxed()));
+        pipeline(requests).await.swap_remove(0)
     }
 
     /// Waits until the socket has closed.

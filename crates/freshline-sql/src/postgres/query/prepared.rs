@@ -76,17 +76,17 @@ fn privilege_check(sql: &str, parameters: usize) -> Step<'static> {
 
 /// A statement that gives each row of `sql` as JSON, or NULL for one that is too large to be an answer.
 ///
-/// The text ends with the plan's revisions. After a migration has given a name a new meaning, the text therefore
+/// The text ends with the plan's revision. After a migration has given a name a new meaning, the text therefore
 /// differs, and the statement that was prepared before is not used.
 pub(super) fn as_json<'a>(plan: &'a Plan, sql: &str, parameters: &[Parameter], rows: Rows) -> Step<'a> {
     // Either clause also keeps the server from computing `json` twice.
     let limit = if rows == Rows::One { "LIMIT 2" } else { "OFFSET 0" };
-    let (revision, code) = (plan.revision, plan.code.as_ref().map_or(0, |code| code.revision));
     let sql = format!(
         "SELECT CASE WHEN pg_catalog.octet_length(json) OPERATOR(pg_catalog.<=) {} THEN json END \
          FROM (SELECT pg_catalog.to_json(found.*)::pg_catalog.text FROM (\n{sql}\n) found {limit}) written (json) \
-         -- {revision} {code}",
-        limits::VALUE_BYTES
+         -- {}",
+        limits::VALUE_BYTES,
+        plan.revision_with_code()
     );
     Step { sql, parameters: parameters.len(), gives: Gives::Json(plan) }
 }

@@ -84,14 +84,17 @@ pub(super) async fn select(
     );
     let number = |set| key.len() + 1 + given.iter().take_while(|it| it.set != set).count();
     let definitions = plan.keys.definitions(|set, _| format!("SELECT pg_catalog.unnest(${})", number(set)));
-    let sql = format!("WITH {} {}", definitions.join(", "), selected_sets(&plan.keys));
+    // The comment keeps a statement that was prepared for other objects or other types from being used.
+    let types: Vec<_> = arguments.iter().map(|(_, of)| of.oid()).collect();
+    let (sets, revision) = (selected_sets(&plan.keys), plan.revision_with_code());
+    let sql = format!("WITH {} {sets} -- {revision} {types:?}", definitions.join(", "));
 
     let arguments: Vec<_> = arguments.iter().map(|(part, of)| (Text(part), of.clone())).collect();
     let arguments: Vec<_> = arguments.iter().map(|(text, of)| (text as _, of.clone())).collect();
     let requests = vec![
         connection.beginning(Transaction::Load),
         LocalSettings::of(identity, connection.session()).apply(connection),
-        connection.client().query_typed(&sql, &arguments).boxed(),
+        connection.query_in_turn(&sql, &arguments).boxed(),
         connection.command("ROLLBACK"),
     ];
     for row in pipeline(requests).await.into_iter().collect::<Result<Vec<_>, _>>()?.swap_remove(2) {
