@@ -55,7 +55,7 @@ impl Setup {
 
     fn config(&self, database: &str) -> Config {
         let mut config = Config::default();
-        config.source.url = Some(database.into());
+        config.source.url = Some(freshline::Secret::from(database));
         config.source.lease = Some(self.lease.into());
         config.source.log_retention = Some((self.lease * 15).into());
         config.source.max_loads = Some(self.max_loads);
@@ -122,7 +122,7 @@ impl Cluster {
             let way = |proxy: &Proxy, url: String| if setup.proxied { proxy.url(&url) } else { url };
             let (database, redis) = (way(&link.primary, postgres.url()), way(&link.redis, redis.url()));
             let mut config = setup.config(&database);
-            config.shared.url = Some(redis.as_str().into());
+            config.shared.url = Some(freshline::Secret::from(redis.as_str()));
             config.source.replica_url =
                 replica.as_ref().map(|replica| way(&link.replica, replica.url()).into());
             let config = serde_json::to_string(&config)?;

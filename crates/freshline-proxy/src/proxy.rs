@@ -48,7 +48,7 @@ impl Proxy {
     /// [`Error::Config`] unless that is PostgreSQL.
     pub fn new(node: Freshline) -> Result<Self, Error> {
         let url = node.config().source.url.clone().unwrap_or_default();
-        let upstream = Upstream::new(Route::new(url.expose())?);
+        let upstream = Upstream::new(Route::new(url.expose_secret())?);
         Ok(Self { statements: node.statements(), node, upstream, sessions: Sessions::default() })
     }
 

@@ -12,7 +12,7 @@ use crate::{Admin, Config, Secret};
 
 pub(crate) async fn connect(config: &Config) -> Result<Option<Database>> {
     let Some(url) = &config.source.url else { return Ok(None) };
-    let text = |url: &Option<Secret>| url.as_ref().map(|url| url.expose().to_owned());
+    let text = |url: &Option<Secret>| url.as_ref().map(|url| url.expose_secret().to_owned());
     let settings = Settings {
         replica_url: text(&config.source.replica_url),
         listen_url: text(&config.source.listen_url),
@@ -20,7 +20,7 @@ pub(crate) async fn connect(config: &Config) -> Result<Option<Database>> {
         log: config.source.log != Some(false),
         max_loads: max_loads(config),
         log_retention: config.log_retention(),
-        ..Settings::new(url.expose())
+        ..Settings::new(url.expose_secret())
     };
     freshline_sql::connect(&settings).await.map(Some).map_err(|error| config.at("source.url", error))
 }

@@ -16,7 +16,7 @@ impl Admin {
         let config = overrides.apply(config)?;
         #[cfg(not(feature = "sql"))]
         if let Some(url) = &config.source.url {
-            let is_sqlite = url.expose().trim().to_lowercase().starts_with("sqlite");
+            let is_sqlite = url.expose_secret().trim().to_lowercase().starts_with("sqlite");
             return Err(not_built(&config, "source.url", if is_sqlite { "sqlite" } else { "postgres" }));
         }
         Ok(Self {
@@ -85,7 +85,7 @@ impl Admin {
         let Some(url) = &config.shared.url else { return Ok(None) };
         let (lease, retention) = (config.lease(), config.log_retention());
         let redis = freshline_redis::connect(
-            url.expose(),
+            url.expose_secret(),
             config.namespace(),
             lease,
             retention,

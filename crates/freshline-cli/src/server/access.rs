@@ -59,7 +59,7 @@ impl Access {
 }
 
 fn check(setting: &str, token: &Option<Secret>) -> Result<Option<String>> {
-    let Some(token) = token.as_ref().map(|token| token.expose().trim()) else { return Ok(None) };
+    let Some(token) = token.as_ref().map(|token| token.expose_secret().trim()) else { return Ok(None) };
     ensure!(
         (1..=1024).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic()),
         "[server] {setting} must be 1 to 1024 ASCII characters with no spaces: `openssl rand -hex 32` makes one"

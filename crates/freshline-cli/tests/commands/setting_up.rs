@@ -63,7 +63,7 @@ async fn init_finds_a_password_among_the_options_and_leaves_out_another_roles_ta
         .await
         .succeeded(&["set PGPASSWORD", "trigger: theirs"]);
     let config = Config::load(site.path("freshline.toml")).unwrap();
-    assert_eq!(config.source.url.unwrap().expose(), address);
+    assert_eq!(config.source.url.unwrap().expose_secret(), &address);
     assert_eq!(config.caches.keys().collect::<Vec<_>>(), ["accounts", "notes", "notes-by-account-id"]);
 }
 

@@ -141,7 +141,7 @@ impl Config {
     /// ```
     /// let mut config = freshline::Config::parse("source.url = 'sqlite:notes.db'")?;
     /// config.resolve_paths("/srv/app".as_ref());
-    /// assert_eq!(config.source.url, Some("sqlite:/srv/app/notes.db".into()));
+    /// assert_eq!(config.source.url, Some(freshline::Secret::from("sqlite:/srv/app/notes.db")));
     /// # Ok::<(), freshline::Error>(())
     /// ```
     pub fn resolve_paths(&mut self, folder: &Path) {
@@ -150,7 +150,7 @@ impl Config {
         }
         #[cfg(feature = "sql")]
         if let Some(url) =
-            self.source.url.as_ref().and_then(|url| freshline_sql::anchor_url(url.expose(), folder))
+            self.source.url.as_ref().and_then(|url| freshline_sql::anchor_url(url.expose_secret(), folder))
         {
             self.source.url = Some(url.into());
         }

@@ -1,6 +1,5 @@
 //! The sections of a configuration, other than caches and subscribers.
 
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -9,40 +8,24 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// Text that may hold a password. `Debug` does not show it.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Secret(String);
-
-impl Secret {
-    /// The text itself.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<secret>")
-    }
-}
-
-impl<T: Into<String>> From<T> for Secret {
-    fn from(text: T) -> Self {
-        Self(text.into())
-    }
-}
+///
+/// `Secret::from` makes one from any text, and `expose_secret` gives the text back.
+pub type Secret = redact::Secret<String>;
 
 /// `[source]`: the database, and how nodes follow it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [source] section")]
 pub struct SourceConfig {
     /// `postgres://…` or `sqlite:PATH`. Without it there is no database, and only loaders give values.
+    #[serde(serialize_with = "redact::expose_secret")]
     pub url: Option<Secret>,
     /// The service's name. It keeps apart the keys and watches of services that share a Redis or a database.
     pub namespace: Option<String>,
     /// A streaming replica that loads go to while it is recent enough.
+    #[serde(serialize_with = "redact::expose_secret")]
     pub replica_url: Option<Secret>,
     /// A direct address for `LISTEN`, when `url` goes through PgBouncer in transaction mode.
+    #[serde(serialize_with = "redact::expose_secret")]
     pub listen_url: Option<Secret>,
     /// The time between two polls of the log when no reader waits for one.
     pub poll_interval: Option<Span>,
@@ -61,6 +44,7 @@ pub struct SourceConfig {
 #[serde(default, deny_unknown_fields, expecting = "a [shared] section")]
 pub struct SharedConfig {
     /// The address of Redis. Without it there is no shared tier.
+    #[serde(serialize_with = "redact::expose_secret")]
     pub url: Option<Secret>,
     /// Whether a Redis that cannot be reached stops the node from starting.
     pub required: bool,
@@ -80,8 +64,10 @@ pub struct ServerConfig {
     #[serde(deserialize_with = "optional_address")]
     pub postgres: Option<SocketAddr>,
     /// What readers must present.
+    #[serde(serialize_with = "redact::expose_secret")]
     pub token: Option<Secret>,
     /// What administrators must present.
+    #[serde(serialize_with = "redact::expose_secret")]
     pub admin_token: Option<Secret>,
     /// The certificate for every listener.
     pub tls: Option<TlsConfig>,

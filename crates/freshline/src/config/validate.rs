@@ -78,7 +78,7 @@ impl Config {
             ("server.admin_token", &server.admin_token),
         ];
         for (path, text) in texts {
-            if text.as_ref().is_some_and(|text| text.expose().trim().is_empty()) {
+            if text.as_ref().is_some_and(|text| text.expose_secret().trim().is_empty()) {
                 return Some((path, "is empty: give it a value, or remove it".into()));
             }
         }

@@ -174,7 +174,7 @@ fn relative_paths_start_from_the_files_folder() {
         std::fs::write(&path, format!("source.url = '{written}'\nserver.tls = {{ cert = 'c', key = 'k' }}"))
             .unwrap();
         let config = Config::load(&path).unwrap();
-        assert_eq!(config.source.url.unwrap().expose(), resolved);
+        assert_eq!(config.source.url.unwrap().expose_secret(), &resolved);
         assert_eq!(config.server.tls.unwrap().key, folder.path().join("k"));
     }
 }

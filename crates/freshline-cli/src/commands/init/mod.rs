@@ -183,9 +183,9 @@ fn from_folder_of(config: &Path, url: &str) -> Result<String> {
     if std::path::absolute(config)?.parent() == Some(&here) {
         return Ok(url.to_owned());
     }
-    resolved.source.url = Some(url.into());
+    resolved.source.url = Some(freshline::Secret::from(url));
     resolved.resolve_paths(&here);
-    Ok(resolved.source.url.unwrap_or_default().expose().to_owned())
+    Ok(resolved.source.url.unwrap_or_default().expose_secret().to_owned())
 }
 
 fn join(sections: &[Section]) -> String {
