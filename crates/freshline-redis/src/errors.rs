@@ -11,8 +11,8 @@ pub(crate) enum Refusal {
     UnknownCommand,
     UnknownDatabase,
     TooManyClients,
-    /// A permission that is missing inside a script, or the error reply of one of Freshline's own scripts.
-    Script,
+    /// A permission that is missing inside a script.
+    ScriptPermission,
 }
 
 impl Refusal {
@@ -21,8 +21,7 @@ impl Refusal {
             ("unknown command", Self::UnknownCommand),
             ("DB index", Self::UnknownDatabase),
             ("max number of clients", Self::TooManyClients),
-            ("NOPERM", Self::Script),
-            ("FRESHLINE", Self::Script),
+            ("NOPERM", Self::ScriptPermission),
         ];
         let message = message(error);
         texts.into_iter().find(|(text, _)| message.contains(text)).map(|(_, refusal)| refusal)
@@ -46,7 +45,8 @@ pub(crate) fn explain(error: RedisError) -> Error {
             "it refused the user name or password: correct them in the URL".into()
         }
         (_, Some(_), _) | (.., ErrorKind::InvalidClientConfig) => text,
-        _ if error.code() == Some("NOPERM") => text,
+        // Freshline's own scripts refuse with the code `FRESHLINE`.
+        _ if matches!(error.code(), Some("NOPERM" | "FRESHLINE")) => text,
         _ => return Error::Unavailable(text),
     };
     Error::Config(fix)
