@@ -125,8 +125,12 @@ struct Scene {
 }
 
 impl Scene {
-    fn new(freshness: Freshness, is_local: bool) -> Self {
-        let server = Arc::new(Server { is_local, ..Server::default() });
+    fn new(freshness: Freshness) -> Self {
+        Self::on(Server::default(), freshness)
+    }
+
+    fn on(server: Server, freshness: Freshness) -> Self {
+        let server = Arc::new(server);
         let (timed, loaded) = (server.clone(), server.clone());
         let config = CacheConfig {
             freshness: Some(freshness),
@@ -194,25 +198,25 @@ impl Scene {
 
 #[test]
 fn a_strict_read_reflects_each_commit_and_no_barrier_is_left_waiting() {
-    explore(SCHEDULES, || Scene::new(Freshness::Strict, false).race(|_, _| {}));
+    explore(SCHEDULES, || Scene::new(Freshness::Strict).race(|_, _| {}));
 }
 
 #[test]
 fn a_local_logs_cursor_never_vouches_for_a_change_that_is_not_applied() {
-    explore(SCHEDULES, || Scene::new(Freshness::Strict, true).race(|_, _| {}));
+    explore(SCHEDULES, || {
+        Scene::on(Server { is_local: true, ..Server::default() }, Freshness::Strict).race(|_, _| {})
+    });
 }
 
 #[test]
 fn a_bounded_read_reflects_each_settled_write() {
-    explore(SCHEDULES, || {
-        Scene::new(BOUNDED, false).race(|scene, _| drop(block_on(scene.node.settle()).unwrap()))
-    });
+    explore(SCHEDULES, || Scene::new(BOUNDED).race(|scene, _| drop(block_on(scene.node.settle()).unwrap())));
 }
 
 #[test]
 fn a_bounded_read_reflects_its_token() {
     explore(SCHEDULES, || {
-        Scene::new(BOUNDED, false).race(|scene, value| {
+        Scene::new(BOUNDED).race(|scene, value| {
             let token = block_on(scene.node.token()).unwrap();
             assert_eq!(
                 block_on(scene.cache.read(&0).after(token).into_future()).unwrap().into_value(),
@@ -226,7 +230,7 @@ fn a_bounded_read_reflects_its_token() {
 #[test]
 fn waiting_out_the_lease_is_as_good_as_a_settle_whether_the_node_is_expelled_or_not() {
     explore(SCHEDULES, || {
-        Scene::new(BOUNDED, false).race(|scene, value| {
+        Scene::new(BOUNDED).race(|scene, value| {
             scene.server.expelled.store(value == 2, SeqCst);
             scene.server.seconds.fetch_add(LEASE.as_secs(), SeqCst);
         });
@@ -236,7 +240,7 @@ fn waiting_out_the_lease_is_as_good_as_a_settle_whether_the_node_is_expelled_or_
 #[test]
 fn a_ttl_cache_obeys_each_invalidation() {
     explore(SCHEDULES, || {
-        let scene = Scene::new(Freshness::Ttl, false);
+        let scene = Scene::new(Freshness::Ttl);
         scene.race(|scene, _| block_on(scene.cache.invalidate(&0)).unwrap());
     });
 }
@@ -244,7 +248,7 @@ fn a_ttl_cache_obeys_each_invalidation() {
 #[test]
 fn reads_of_a_quiet_key_make_one_load() {
     explore(SCHEDULES, || {
-        let scene = Scene::new(BOUNDED, false);
+        let scene = Scene::new(BOUNDED);
         thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| scene.get()))));
         assert_eq!(scene.server.loads.load(SeqCst), 1);
         block_on(scene.node.shutdown());
@@ -254,7 +258,7 @@ fn reads_of_a_quiet_key_make_one_load() {
 #[test]
 fn no_value_outlives_a_reload_that_redefines_it() {
     explore(SCHEDULES, || {
-        let scene = Scene::new(BOUNDED, false);
+        let scene = Scene::new(BOUNDED);
         thread::scope(|scope| {
             (0..2).for_each(|_| drop(scope.spawn(|| (scene.get(), scene.get()))));
             scene.server.value.store(1, SeqCst);
