@@ -106,13 +106,9 @@ impl Database {
     #[doc(hidden)]
     pub async fn check(&self, requirements: &Requirements) -> Result<Check> {
         let assessment = Assessment::new(requirements, &self.backend.tracker).await?;
-        let (planned, mut check) = (assessment.planned().to_vec(), assessment.into_check());
-        check
-            .problems
-            .extend(self.misconfiguration(requirements).await?.map(|fault| Error::Config(fault).into()));
-        check
-            .problems
-            .extend(self.problems().await?.into_iter().map(|problem| Error::Config(problem).into()));
+        let (planned, mut check) = (assessment.planned().clone(), assessment.into_check());
+        let faults = self.misconfiguration(requirements).await?.into_iter().chain(self.problems().await?);
+        check.problems.extend(faults.map(|fault| Error::Config(fault).into()));
         check.warnings.extend(self.warnings().await?);
         for (specs, report) in planned.iter().zip(&mut check.caches) {
             for parsed in specs.iter().filter_map(|spec| Parsed::new(self.dialect(), spec).ok()) {

@@ -14,8 +14,9 @@ pub(crate) use self::relation::{Catalog, Code, Column, ForeignKey, Kind, Relatio
 pub(crate) use self::schema::{Installed, Schema};
 pub(crate) use self::selection::{Selected, Selection};
 pub(crate) use self::spelling::{
-    Collation, SQLITE_TIME_FUNCTIONS, Spelling, TAG_CHARS, clock_words, is_fraction, names_the_present,
+    Collation, SQLITE_TIME_FUNCTIONS, Spelling, TAG_CHARS, clock_words, cut_for_tag, is_fraction,
+    names_the_present,
 };
 pub(crate) use self::subscriber::{Feed, Subscriber, events, not_installed};
-pub(crate) use self::table::{Field, Table};
-pub(crate) use self::watch::{Watch, Watches, is_counter, joint_tag, merge, obstacle};
+pub(crate) use self::table::Table;
+pub(crate) use self::watch::{GROUP_COLUMNS, Watch, Watches, is_counter, joint_tag, merge, obstacle};

@@ -1,28 +1,19 @@
 //! Identifiers: how they are quoted in SQL, compared, and spelled in tags.
 
-use std::fmt;
-
 use freshline_core::{Error, Result};
 use serde::Serialize;
 use sqlparser::ast::Ident;
 
 /// Which database's SQL.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {
     /// PostgreSQL 15 or later.
+    #[strum(to_string = "PostgreSQL")]
     Postgres,
     /// SQLite.
+    #[strum(to_string = "SQLite")]
     Sqlite,
-}
-
-impl fmt::Display for Dialect {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Postgres => "PostgreSQL",
-            Self::Sqlite => "SQLite",
-        })
-    }
 }
 
 /// The names by which a statement may read or set SQLite's rowid.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use derive_new::new;
 use freshline_core::backend::Columns;
 use freshline_core::{Error, Result};
 use serde::Serialize;
@@ -12,19 +13,23 @@ use super::name::{Dialect, suggest};
 use super::spelling::Spelling;
 
 /// The relations, functions and operators that a query may name.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, new)]
 pub(crate) struct Catalog {
     pub(crate) dialect: Dialect,
     /// The schemas in which a bare name is looked up, in order, the implicit ones included.
     pub(crate) search_path: Vec<String>,
     /// By [tag name](Dialect::tag_name).
+    #[new(default)]
     pub(crate) relations: BTreeMap<String, Relation>,
     /// By tag name, a number that changes with what plans rely on besides the relation's definition: its unique
     /// indexes, this role's right to read it, and whether its bare name means it.
+    #[new(default)]
     pub(crate) contexts: BTreeMap<String, u64>,
     /// By bare name, a number that changes when a function or type of that name is created, altered or dropped.
+    #[new(default)]
     pub(crate) function_revisions: Arc<BTreeMap<String, i64>>,
     /// The same for all operators, casts and collations that are not built in.
+    #[new(default)]
     pub(crate) operator_revision: i64,
 }
 
@@ -132,18 +137,6 @@ impl Relation {
 }
 
 impl Catalog {
-    /// An empty catalog.
-    pub(crate) fn new(dialect: Dialect, search_path: Vec<String>) -> Self {
-        Self {
-            dialect,
-            search_path,
-            relations: BTreeMap::new(),
-            contexts: BTreeMap::new(),
-            function_revisions: Arc::default(),
-            operator_revision: 0,
-        }
-    }
-
     /// The code that a query may run if it calls these functions, as it is now.
     pub(crate) fn code(&self, functions: BTreeSet<String>) -> Code {
         let revisions = functions.iter().filter_map(|name| self.function_revisions.get(name));

@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 
 use freshline_core::backend::fits_pattern;
 use freshline_core::{Error, Result, StatementsConfig};
+use itertools::Itertools;
 
 use super::name::Dialect;
 use super::relation::{Catalog, Column, Kind, Relation};
 use super::spelling::Spelling;
-use super::watch::{self, Watch, Watches};
-
-/// The most columns of an index that give a joint tag.
-const GROUP_COLUMNS: usize = 3;
+use super::watch::{self, GROUP_COLUMNS, Watch, Watches};
 
 /// A table's name in which `*` stands for any text.
 struct Pattern {
@@ -63,12 +61,8 @@ pub(crate) struct Selected {
 impl<'a> Selection<'a> {
     pub(crate) fn new(config: &StatementsConfig, catalog: &'a Catalog) -> Result<Self> {
         let read = |names: &[String]| -> Result<Vec<_>> {
-            let read = |name: &String| Pattern::new(name, catalog.dialect);
-            names
-                .iter()
-                .map(read)
-                .collect::<Result<_>>()
-                .map_err(|error| Error::Config(format!("statements: {error}")))
+            let patterns = names.iter().map(|name| Pattern::new(name, catalog.dialect));
+            patterns.try_collect().map_err(|error| Error::Config(format!("statements: {error}")))
         };
         Ok(Self {
             catalog,
@@ -79,10 +73,8 @@ impl<'a> Selection<'a> {
 
     /// Whether statements may read the table with this tag name.
     pub(crate) fn includes(&self, table: &str) -> bool {
-        self.catalog
-            .relations
-            .get(table)
-            .is_some_and(|it| self.names(&self.tables, it) && !self.names(&self.except, it))
+        let relation = self.catalog.relations.get(table);
+        relation.is_some_and(|it| self.names(&self.tables, it) && !self.names(&self.except, it))
     }
 
     fn names(&self, patterns: &[Pattern], relation: &Relation) -> bool {

@@ -129,9 +129,14 @@ impl Spelling {
             Self::Text(collation) | Self::Numeric(collation) | Self::Untyped(collation) => (key, collation),
         };
         let text = if collation == Collation::Trimmed { text.trim_end_matches(' ') } else { text };
-        let text = &text[..text.char_indices().nth(TAG_CHARS).map_or(text.len(), |(at, _)| at)];
+        let text = cut_for_tag(text);
         Some(if collation == Collation::Folded { text.to_ascii_lowercase().into() } else { text.into() })
     }
+}
+
+/// The first [`TAG_CHARS`] characters.
+pub(crate) fn cut_for_tag(text: &str) -> &str {
+    &text[..text.char_indices().nth(TAG_CHARS).map_or(text.len(), |(at, _)| at)]
 }
 
 /// Whether the text is a number, but not a 64-bit integer.
@@ -141,19 +146,7 @@ pub(crate) fn is_fraction(text: &str) -> bool {
         && text.trim().parse::<f64>().is_ok()
 }
 
+/// Whether the text is a date in the one form that triggers write. PostgreSQL has no year 0.
 fn is_date(text: &str) -> bool {
-    let number = |range| {
-        let digits = text.get(range).filter(|part: &&str| part.bytes().all(|byte| byte.is_ascii_digit()));
-        digits?.parse::<u32>().ok()
-    };
-    let (Some(year @ 1..), Some(month @ 1..=12), Some(day)) = (number(0..4), number(5..7), number(8..10))
-    else {
-        return false;
-    };
-    let days = match month {
-        2 => 28 + u32::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)),
-        4 | 6 | 9 | 11 => 30,
-        _ => 31,
-    };
-    text.len() == 10 && text.as_bytes()[4] == b'-' && text.as_bytes()[7] == b'-' && (1..=days).contains(&day)
+    text.parse::<jiff::civil::Date>().is_ok_and(|date| date.year() >= 1 && date.to_string() == text)
 }

@@ -95,7 +95,7 @@ impl Subscriber {
     /// Makes a subscriber that purges a CDN follow the tables in `templates`. A relation that is not `watched`,
     /// such as a view or the table of a `"ttl"` cache, gets no feed, because its trigger would seem to be missing.
     /// It is still listed, so that invalidating it by hand causes a purge.
-    pub(crate) fn cover(&mut self, templates: &[&Template], watched: &Watches, catalog: &Catalog) {
+    pub(crate) fn cover(&mut self, templates: &[Template], watched: &Watches, catalog: &Catalog) {
         if !self.subscription.purges() {
             return;
         }

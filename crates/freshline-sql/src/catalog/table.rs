@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::relation::{Catalog, ForeignKey};
+use super::relation::{Catalog, Column, ForeignKey};
 use super::watch;
 
 /// A table. Column names are the catalog's: [`Database::identifier`](crate::Database::identifier) writes one for SQL.
@@ -22,19 +22,13 @@ pub struct Table {
     pub is_owned: bool,
 }
 
-/// A column of a table or a result.
+/// A column of a table.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Field {
     /// Unquoted.
     pub name: String,
     /// As the database calls it. Empty where SQLite has no declared type.
     pub type_name: String,
-}
-
-impl Field {
-    pub(crate) fn new(name: &str, type_name: &str) -> Self {
-        Self { name: name.into(), type_name: type_name.into() }
-    }
 }
 
 /// See [`Database::tables`](crate::Database::tables).
@@ -47,9 +41,10 @@ pub(crate) fn followable(catalog: &Catalog) -> Vec<Table> {
             && !partitions.contains(name)
             && watch::obstacle(catalog, relation).is_none()
     });
+    let field = |it: &Column| Field { name: it.name.clone(), type_name: it.type_name.clone() };
     let tables = tables.map(|(name, relation)| Table {
         name: name.clone(),
-        columns: relation.columns.iter().map(|it| Field::new(&it.name, &it.type_name)).collect(),
+        columns: relation.columns.iter().map(field).collect(),
         primary_key: relation.primary_key.clone(),
         unique: relation.unique.clone(),
         foreign_keys: relation.foreign_keys.clone(),

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use freshline_core::{Error, Result, Tag};
-use freshline_core::{Fault, Section};
+use freshline_core::{Error, Fault, Result, Section, Tag};
 use serde::{Deserialize, Serialize};
 
 use super::name::{Dialect, quote};
 use super::relation::{Catalog, Column, Kind, Relation};
 use super::spelling::Spelling;
 use crate::settings::{Computed, TableWatch};
+
+/// The most columns that give one joint tag.
+pub(crate) const GROUP_COLUMNS: usize = 3;
 
 /// Watches by tag name.
 pub(crate) type Watches = BTreeMap<String, Watch>;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use freshline_core::backend::QuerySpec;
 use freshline_core::{Error, Fault, Result, Section, StatementsConfig, Template};
+use getset::Getters;
 use serde::Serialize;
 
 use super::needs::Needs;
@@ -77,10 +78,12 @@ pub struct DependencyReport {
 }
 
 /// One service's requirements, planned against the database as it is now.
+#[derive(Getters)]
 pub(crate) struct Assessment {
     check: Check,
     needs: Needs,
     /// For each query cache, what was planned: its own query, or one for each tenant.
+    #[getset(get = "pub(crate)")]
     planned: Vec<Vec<QuerySpec>>,
     /// What the caches that a CDN holds depend on.
     downstream: Vec<Template>,
@@ -160,20 +163,11 @@ impl Assessment {
         }
         assessment.planned = planned;
         for cache in &requirements.computed {
-            assessment.add_cache(
-                &cache.cache,
-                assessment.report_computed(cache, &schema),
-                requirements,
-                &schema,
-            );
+            let needs = assessment.report_computed(cache, &schema);
+            assessment.add_cache(&cache.cache, needs, requirements, &schema);
         }
         assessment.add_rest(requirements, &schema);
         Ok(assessment)
-    }
-
-    /// For each query cache, the queries that were planned.
-    pub(crate) fn planned(&self) -> &[Vec<QuerySpec>] {
-        &self.planned
     }
 
     pub(crate) fn into_check(self) -> Check {
@@ -214,34 +208,29 @@ impl Assessment {
         let watch::Sections { mut watches, mut mistakes } =
             watch::sections(&requirements.watches, &schema.catalog);
         if let Some(config) = &requirements.statements {
-            let found = self
-                .add_statements(config, schema, &mut watches)
-                .unwrap_or_else(|error| vec![error.to_string()]);
-            mistakes.extend(found.into_iter().map(|mistake| Error::Config(mistake).into()));
+            let found = self.add_statements(config, schema, &mut watches);
+            mistakes.extend(found.unwrap_or_else(|error| vec![error.to_string()]).into_iter().map(fault));
         }
         for subscription in &requirements.subscriptions {
             match Subscriber::new(subscription, &schema.catalog, &mut watches) {
                 Ok(mut subscriber) => {
-                    let templates: Vec<_> = self.downstream.iter().collect();
-                    subscriber.cover(&templates, &self.needs.watches, &schema.catalog);
+                    subscriber.cover(&self.downstream, &self.needs.watches, &schema.catalog);
                     self.needs.subscribers.push(subscriber);
                 }
                 Err(error) => {
                     let name = &subscription.name;
-                    mistakes.push(
-                        Section::Subscriber(name.clone())
-                            .fault(Error::Config(format!("subscriber {name:?}: {error}"))),
-                    );
+                    let mistake = Error::Config(format!("subscriber {name:?}: {error}"));
+                    mistakes.push(Section::Subscriber(name.clone()).fault(mistake));
                 }
             }
         }
         if self.has_log {
-            self.check.problems =
-                self.need(&watches, schema).into_iter().map(|gap| Error::Config(gap).into()).collect();
+            self.check.problems = self.need(&watches, schema).into_iter().map(fault).collect();
             match schema.lease {
-                None => self.check.problems.push(
-                    Error::Config("the change log is not installed: run `freshline install`".into()).into(),
-                ),
+                None => self
+                    .check
+                    .problems
+                    .push(fault("the change log is not installed: run `freshline install`")),
                 Some(stored) if stored != requirements.lease => self.check.warnings.push(format!(
                     "nodes use the stored lease of {stored:?}, not {:?}: `freshline install` shortens it, \
                      and `freshline install --prune` also lengthens it",
@@ -250,8 +239,7 @@ impl Assessment {
                 Some(_) => {}
             }
         } else if !requirements.watches.is_empty() || !requirements.subscriptions.is_empty() {
-            let fault = "watches and subscribers need the change log: remove them, or log = false";
-            mistakes.push(Error::Config(fault.into()).into());
+            mistakes.push(fault("watches and subscribers need the change log: remove them, or log = false"));
         }
         self.check.problems.extend(mistakes.iter().cloned());
         self.check.mistakes.extend(mistakes);
@@ -293,7 +281,8 @@ impl Assessment {
                 _ if tag.is_own() || !self.has_log => None,
                 None => Some("depends_on names no column".into()),
                 Some((name, value)) => {
-                    let column = catalog.find_column(catalog.find_written(tag.table_name())?.1, name)?;
+                    let (_, relation) = catalog.find_written(tag.table_name())?;
+                    let column = catalog.find_column(relation, name)?;
                     if let (None, Err(wanted)) = (template.parameter(), column.spelling.parse(value)) {
                         return Err(Error::Config(format!("the value in `{template}` must be {wanted}")));
                     }
@@ -319,6 +308,11 @@ impl Assessment {
         }
         watches.iter().filter_map(|(table, watch)| schema.gap(table, watch)).collect()
     }
+}
+
+/// A fault that belongs to no one section.
+fn fault(text: impl Into<String>) -> Fault {
+    Error::Config(text.into()).into()
 }
 
 fn report_query(plan: &Plan) -> CacheNeeds {

@@ -35,7 +35,7 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Backend> {
         // No poll will read the catalog, and invalidations are spelled by it.
         tracker.refresh().await?;
     }
-    let epochs = Epochs::new(&pools.control);
+    let epochs = Arc::new(Epochs::new(pools.control.clone()));
     let source = Arc::new(PostgresSource::new(pools.clone(), tracker.clone(), inspector.clone(), namespace));
     let (control, namespace) = (pools.control.clone(), namespace.clone());
     let outbox =
@@ -43,7 +43,7 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Backend> {
     Ok(Backend {
         log: Arc::new(PostgresLog::new(&pools, &epochs, &tracker, settings)),
         outbox: Arc::new(outbox),
-        installer: Box::new(PostgresInstaller::new(pools, settings)),
+        installer: Box::new(PostgresInstaller::new(pools, settings.clone())),
         append_sql,
         source,
         tracker,

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use derive_new::new;
 use freshline_core::{Error, Identity, Result, ResultColumn, limits};
 
 use super::access::{Access, KeyRows, Routine, RoutineName, SESSION_USER, SettingsRead};
 use super::premise::Premises;
 use super::shape::Shape;
-use crate::catalog::{Field, Spelling};
+use crate::catalog::Spelling;
 
 /// A statement to describe, with all that decides what it means.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -31,9 +32,7 @@ pub(crate) type Descriptions = HashMap<Inquiry, Result<Description>>;
 pub(crate) struct Description {
     /// One for each `$n`. SQLite's parameters have no type, so the analysis works one out.
     pub(crate) parameters: Vec<Option<Parameter>>,
-    pub(crate) columns: Vec<Field>,
-    /// The OID of each result column's type. SQLite gives none.
-    pub(crate) column_types: Vec<u32>,
+    pub(crate) columns: Vec<ResultColumn>,
     /// How to write each result column as JSON. SQLite gives none, since each of its values has a type of its own.
     pub(crate) shapes: Vec<Shape>,
     /// Every table and view that is read, those under views included, by tag name.
@@ -75,11 +74,6 @@ pub(crate) struct Description {
 }
 
 impl Description {
-    pub(crate) fn result_columns(&self) -> Vec<ResultColumn> {
-        let types = self.column_types.iter().copied().chain(std::iter::repeat(0));
-        self.columns.iter().zip(types).map(|(column, oid)| ResultColumn::new(&column.name, oid)).collect()
-    }
-
     /// Whether some part of it reads a value that a key query cannot be given.
     pub(crate) fn may_be_momentary(&self) -> bool {
         self.clock.is_some() || self.settings.names.contains(SESSION_USER)
@@ -98,13 +92,16 @@ pub(crate) enum TimesFromText {
 }
 
 /// The type of one `$n`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, new)]
 pub(crate) struct Parameter {
+    #[new(into)]
     pub(crate) type_name: String,
     /// It is 0 on SQLite.
+    #[new(default)]
     pub(crate) type_oid: u32,
     pub(crate) spelling: Spelling,
     /// The spelling of its elements, if it is one of PostgreSQL's arrays.
+    #[new(default)]
     pub(crate) element: Option<Spelling>,
 }
 

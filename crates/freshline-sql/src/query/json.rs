@@ -39,8 +39,6 @@ pub(crate) fn of_param(param: &Param) -> Option<Value> {
 
 /// Serde gives a `Vec<u8>` as a list of numbers.
 pub(crate) fn as_bytes(items: &[Param]) -> Option<Vec<u8>> {
-    items
-        .iter()
-        .map(|item| if let Param::Integer(byte) = item { u8::try_from(*byte).ok() } else { None })
-        .collect()
+    let byte = |item: &Param| if let Param::Integer(byte) = item { u8::try_from(*byte).ok() } else { None };
+    items.iter().map(byte).collect()
 }

@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 /// How long fetching keys may delay a load, beyond the time that the query itself takes.
 const KEY_PATIENCE: Duration = Duration::from_millis(250);
@@ -18,13 +19,11 @@ pub(crate) struct KeyFetching {
     /// When fetching keys last failed. Loads then do without, and their entries depend on whole tables.
     paused_at: Mutex<Option<Instant>>,
     /// When the query was last found to be slow by itself, so that a slow load says nothing of its keys.
-    #[cfg(feature = "postgres")]
     found_slow_at: Mutex<Option<Instant>>,
 }
 
 impl KeyFetching {
     /// How long fetching keys may take, when it is not known how long the query took.
-    #[cfg(feature = "postgres")]
     pub(crate) const MOST_PATIENCE: Duration = KEY_PATIENCE.saturating_add(FURTHER_PATIENCE);
 
     pub(crate) fn is_paused(&self) -> bool {
@@ -37,22 +36,18 @@ impl KeyFetching {
     }
 
     /// How long fetching keys may take, when it follows a query that took `rows_took`.
-    #[cfg(feature = "sqlite")]
     pub(crate) fn patience(rows_took: Duration) -> Duration {
         KEY_PATIENCE + further_patience(rows_took)
     }
 
     /// Runs a load that fetches keys in the same statement as its rows. If that is slow, `rows_alone` runs beside
     /// it, and answers in its place unless the keys turn out to add little.
-    #[cfg(feature = "postgres")]
     pub(crate) async fn race<T, E>(
         &self,
         batch_size: usize,
         with_keys: impl Future<Output = Result<T, E>>,
         rows_alone: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        use tokio::time::timeout;
-
         let mut with_keys = std::pin::pin!(with_keys);
         if let Ok(loaded) =
             timeout(KEY_PATIENCE + Duration::from_millis(5) * batch_size as u32, &mut with_keys).await

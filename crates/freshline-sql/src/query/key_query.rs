@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 
+use getset::Getters;
 use serde_json::Value;
 use sqlparser::tokenizer::Token;
 
@@ -18,10 +19,12 @@ pub(crate) const KEY_ROWS: usize = 2000;
 const ADDED_COLUMN: &str = "freshline key ";
 
 /// The sets of keys that one query needs. A set only uses earlier ones.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Getters)]
 pub(crate) struct KeyQuery {
+    #[getset(get = "pub(crate)")]
     sets: Vec<KeySet>,
     /// Where the result itself has the sets of the returned rows, if no column can be added to the query.
+    #[getset(get = "pub(crate)")]
     in_result: Vec<ResultKey>,
 }
 
@@ -93,14 +96,6 @@ impl KeyQuery {
             self.sets.push(set);
             self.sets.len() - 1
         })
-    }
-
-    pub(crate) fn sets(&self) -> &[KeySet] {
-        &self.sets
-    }
-
-    pub(crate) fn in_result(&self) -> &[ResultKey] {
-        &self.in_result
     }
 
     /// Notes the result column that holds each returned set. `find` is given the set's expression.

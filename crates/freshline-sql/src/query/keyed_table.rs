@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use freshline_core::backend::{KeyedTable, Loaded, Query, QuerySpec, Row, Source, Subscription};
+use freshline_core::backend::{KeyedTable, Loaded, QuerySpec, Row, Source, Subscription};
 use freshline_core::{Error, Event, EventKey, Part, Parts, Result, RowFormat, Rows};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::json;
@@ -25,17 +26,14 @@ pub(crate) async fn tables(
     let tables = feeds.into_iter().filter_map(|(name, feed)| {
         let relation = schema.catalog.relations.get(&name)?;
         let version = schema.installed.get(&name).and_then(|installed| installed.watch.version.as_ref());
-        let mut columns: Vec<_> = feed.key.iter().map(|column| quote(column)).collect();
-        columns.extend(version.map(|column| quote(column)));
-        let columns: Vec<_> =
-            columns.iter().enumerate().map(|(at, name)| format!("{name} AS c{at}")).collect();
+        let columns = feed.key.iter().chain(version).enumerate();
         Some(Box::new(Table {
             source: source.clone(),
             from: match schema.catalog.dialect {
                 Dialect::Postgres => format!("{}.{}", quote(&relation.schema), quote(&relation.name)),
                 Dialect::Sqlite => quote(&relation.name),
             },
-            columns: columns.join(", "),
+            columns: columns.map(|(at, name)| format!("{} AS c{at}", quote(name))).join(", "),
             leading: feed.key.first().and_then(|column| relation.column(column)).map(|it| it.spelling),
             key: feed.key,
             name,
@@ -57,17 +55,11 @@ struct Table {
 }
 
 impl Table {
-    async fn prepare(&self, sql: String) -> Result<Arc<dyn Query>> {
-        let cache = format!("the audit of {}", self.name);
-        let (rows, row_format) = (Rows::Many, RowFormat::Array);
-        self.source
-            .prepare(&QuerySpec { cache, sql, rows, row_format, ttl_only: true, ..QuerySpec::default() })
-            .await
-    }
-
     /// For each list of parameters, the rows as lists of values.
     async fn run(&self, sql: String, parameters: &[Parts]) -> Result<Vec<Vec<Vec<Value>>>> {
-        let query = self.prepare(sql).await?;
+        let (cache, rows, row_format) = (format!("the audit of {}", self.name), Rows::Many, RowFormat::Array);
+        let spec = QuerySpec { cache, sql, rows, row_format, ttl_only: true, ..QuerySpec::default() };
+        let query = self.source.prepare(&spec).await?;
         let keys: Vec<Parts> =
             parameters.iter().map(|parts| Ok(query.bind(parts)?.key)).collect::<Result<_>>()?;
         let rows = |answer: Result<Loaded>| match answer?.row {
@@ -148,8 +140,8 @@ impl KeyedTable for Table {
             _ => Err(Error::Input(format!("a key has no value for the column {column}"))),
         };
         let parts = keys.iter().map(|key| self.key.iter().map(|column| part(key, column)).collect());
-        let terms = self.key.iter().zip(1..).map(|(column, at)| format!("{} = ${at}", quote(column)));
-        let terms = terms.collect::<Vec<_>>().join(" AND ");
+        let terms =
+            self.key.iter().zip(1..).map(|(column, at)| format!("{} = ${at}", quote(column))).join(" AND ");
         let sql = format!("SELECT {} FROM {} WHERE {terms}", self.columns, self.from);
         let found = self.run(sql, &parts.collect::<Result<Vec<Parts>>>()?).await?;
         Ok(found.iter().map(|rows| rows.first().map(|row| self.event(row))).collect())

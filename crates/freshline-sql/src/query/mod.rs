@@ -25,7 +25,6 @@ pub(crate) use self::description::{
     bad_parameter, changing, not_a_select, refused, unused_parameter,
 };
 pub(crate) use self::inspector::{Inspection, Inspector};
-#[cfg(feature = "sqlite")]
 pub(crate) use self::key_fetching::KeyFetching;
 pub(crate) use self::key_query::{KEY_ROWS, KeyQuery, Keys, ResultKey};
 pub(crate) use self::keyed_table::tables;

@@ -6,6 +6,8 @@ use freshline_core::backend::{Binding, Columns, Dependency, QuerySpec, Runner};
 use freshline_core::{
     Error, Identity, Part, Parts, Result, ResultColumn, RowFormat, Rows, TagId, Template, Version,
 };
+use getset::Getters;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::access::{Access, SettingsRead};
@@ -19,13 +21,12 @@ use super::premise::{Premises, marker};
 use super::reads::{Known, Read};
 use super::shape::Shape;
 use super::statement::Statement;
-use crate::catalog::{
-    Code, Dialect, Field, Kind, Schema, Watches, is_counter, names_the_present, quote, suggest,
-};
+use crate::catalog::{Code, Dialect, Kind, Schema, Watches, is_counter, names_the_present, quote, suggest};
 
 /// A cache's statements, parsed. It outlives changes of the schema.
-#[derive(Debug)]
+#[derive(Debug, Getters)]
 pub(crate) struct Parsed {
+    #[getset(get = "pub(crate)")]
     spec: QuerySpec,
     query: Statement,
     version_query: Option<Statement>,
@@ -87,10 +88,6 @@ impl Parsed {
         self.spec.key_settings.fill(&self.spec.identity.clone().unwrap_or_default(), key)
     }
 
-    pub(crate) fn spec(&self) -> &QuerySpec {
-        &self.spec
-    }
-
     pub(crate) fn each(&self) -> impl Iterator<Item = &Statement> {
         [&self.query].into_iter().chain(&self.version_query)
     }
@@ -105,18 +102,15 @@ pub(crate) struct Plan {
     pub(crate) parameters: Vec<Parameter>,
     /// See [`Statement::unused_parameters`].
     pub(crate) unused_parameters: Vec<usize>,
-    /// The result's columns.
-    pub(crate) columns: Vec<Field>,
-    /// The same as applications see them.
     pub(crate) result_columns: Vec<ResultColumn>,
     /// See [`Description::shapes`].
     pub(crate) shapes: Vec<Shape>,
     pub(crate) rows: Rows,
     pub(crate) row_format: RowFormat,
     pub(crate) probe: Option<Probe>,
-    /// As in `columns`.
+    /// As in `result_columns`.
     pub(crate) version_column: Option<String>,
-    /// As in `columns`.
+    /// As in `result_columns`.
     pub(crate) visible_column: Option<String>,
     /// The tables, and then the views.
     pub(crate) reads: Vec<Read>,
@@ -188,11 +182,8 @@ impl Plan {
         if let Some(unknown) = description.unresolved.as_ref().filter(|_| proved_by == ProvedBy::Log) {
             return Err(unknown.clone());
         }
-        let mut names = BTreeSet::new();
-        let twice = description.columns.iter().find(|column| !names.insert(&column.name));
-        if let Some(Field { name, .. }) =
-            twice.filter(|_| spec.row_format == RowFormat::Object && !parsed.is_statement())
-        {
+        let twice = description.columns.iter().map(ResultColumn::name).duplicates().next();
+        if let Some(name) = twice.filter(|_| spec.row_format == RowFormat::Object && !parsed.is_statement()) {
             return Err(Error::Config(format!(
                 "two result columns are called {name:?}: rename one with AS, or set row_format = \"array\""
             )));
@@ -204,30 +195,23 @@ impl Plan {
             sql: query.text.clone(),
             parameters: analysis.parameters.clone(),
             unused_parameters: query.unused_parameters.clone(),
-            columns: description.columns.clone(),
-            result_columns: description.result_columns(),
+            result_columns: description.columns.clone(),
             shapes: description.shapes.clone(),
             rows: spec.rows,
             row_format: spec.row_format,
-            probe: None,
             version_column: find("version_column", &spec.version_column)?,
             visible_column: find("visible_column", &spec.visible_column)?,
             reads: analysis.reads,
             sql_with_keys: analysis.keys.with_added_columns(catalog.dialect, &query.text),
             keys: analysis.keys,
-            key_fetching: KeyFetching::default(),
-            watches: Watches::new(),
-            gaps: Vec::new(),
-            versioned: false,
-            code: None,
+
             revision: description.revision,
             must_follow_rows,
             times_from_text: if must_follow_rows { description.times_from_text } else { TimesFromText::None },
             access: description.access.clone(),
             settings: description.settings.clone(),
             premises: description.premises.clone(),
-            markers: Vec::new(),
-            warnings: Vec::new(),
+            ..Self::default()
         };
         if spec.runner == Some(Runner::Client) {
             // A session that does not know them yet would use other values than the node's key queries do.
@@ -251,7 +235,7 @@ impl Plan {
                 )));
             }
         }
-        let position = |name| plan.columns.iter().position(|column| &column.name == name);
+        let position = |name| plan.result_columns.iter().position(|column| column.name() == name);
         let own_version = plan.version_column.as_ref().filter(|_| spec.rows == Rows::One).and_then(position);
         let own_version = own_version.and_then(|index| analysis.plain_columns.get(index)?.as_deref());
         if let Some(statement) = version_query {
@@ -286,12 +270,8 @@ impl Plan {
     }
 
     /// A plan that only serves to write the rows of a statement that is not cached.
-    pub(crate) fn for_rows(
-        columns: Vec<Field>,
-        result_columns: Vec<ResultColumn>,
-        shapes: Vec<Shape>,
-    ) -> Self {
-        Self { columns, result_columns, shapes, rows: Rows::Many, ..Self::default() }
+    pub(crate) fn for_rows(result_columns: Vec<ResultColumn>, shapes: Vec<Shape>) -> Self {
+        Self { result_columns, shapes, rows: Rows::Many, ..Self::default() }
     }
 
     fn warn_of_missing_settings(&mut self, spec: &QuerySpec) {
@@ -406,11 +386,7 @@ impl Plan {
             let list = parameter.element.map(|element| array_from_json(text, element)).transpose();
             match list.map_err(|wanted| misfit(format!("a list of which each is {wanted}")))?.flatten() {
                 Some(array) => Ok(Part::from(&*array)),
-                None => parameter
-                    .spelling
-                    .parse(text)
-                    .map(|text| Part::from(&*text))
-                    .map_err(|it| misfit(it.into())),
+                None => Ok(Part::from(&*parameter.spelling.parse(text).map_err(|it| misfit(it.into()))?)),
             }
         };
         key.iter().zip(&self.parameters).enumerate().map(parse).collect()
@@ -458,17 +434,16 @@ pub(crate) fn probed_version(values: &[Value]) -> Option<Version> {
 }
 
 fn result_column(setting: &str, name: &str, description: &Description) -> Result<String> {
-    let names = || description.columns.iter().map(|column| column.name.clone());
+    let names = || description.columns.iter().map(|column| column.name().to_owned());
     let bare = name.trim_matches('"');
     if names().filter(|it| it == bare).count() > 1 {
         return Err(Error::Config(format!(
             "{setting} {name:?} is the name of two result columns: rename one with AS"
         )));
     }
-    names().find(|it| it == bare).or_else(|| names().find(|it| it.eq_ignore_ascii_case(bare))).ok_or_else(
-        || {
-            let hint = suggest(name, names(), "add it to the SELECT");
-            Error::Config(format!("{setting} {name:?} is not a column of the query's result{hint}"))
-        },
-    )
+    let found = names().find(|it| it == bare).or_else(|| names().find(|it| it.eq_ignore_ascii_case(bare)));
+    found.ok_or_else(|| {
+        let hint = suggest(name, names(), "add it to the SELECT");
+        Error::Config(format!("{setting} {name:?} is not a column of the query's result{hint}"))
+    })
 }

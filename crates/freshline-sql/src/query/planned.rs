@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use freshline_core::backend::Binding;
 use freshline_core::{Error, Parts, Result, Template};
+use getset::Getters;
 
 use super::plan::{Parsed, Plan};
-use crate::catalog::Code;
 
 /// Whether a query has to be planned again.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -23,7 +23,9 @@ pub(crate) enum Due {
 }
 
 /// A query and its current plan. Only the [tracker](super::tracker::Tracker) replaces the plan, under its lock.
+#[derive(Getters)]
 pub(crate) struct PlannedQuery {
+    #[getset(get = "pub(crate)")]
     parsed: Parsed,
     current: ArcSwap<Current>,
 }
@@ -41,10 +43,6 @@ impl PlannedQuery {
     pub(crate) fn new(parsed: Parsed, plan: Plan) -> Self {
         let current = Current { plan: plan.into(), refusal: None, due: Due::No };
         Self { parsed, current: ArcSwap::from_pointee(current) }
-    }
-
-    pub(crate) fn parsed(&self) -> &Parsed {
-        &self.parsed
     }
 
     /// The plan to run. It is an error while the schema does not fit the query.
@@ -81,10 +79,6 @@ impl PlannedQuery {
 
     pub(crate) fn has_probe(&self) -> bool {
         self.current.load().plan.probe.is_some()
-    }
-
-    pub(crate) fn code(&self) -> Option<Code> {
-        self.current.load().plan.code.clone()
     }
 
     pub(crate) fn is_refused(&self) -> bool {

@@ -1,9 +1,8 @@
 //! The rows and columns of one table that a query reads, and the tags that stand for them in one entry.
 
-use std::collections::BTreeSet;
-
 use freshline_core::backend::{Columns, Dependency};
 use freshline_core::{Identity, Parts, Tag, TagId, Template};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::description::ColumnSet;
@@ -115,17 +114,14 @@ impl Match {
                 Some(text).filter(|text| self.spelling != Spelling::Bytes || text.starts_with("\\x"))?;
             Some(self.spelling.tag(&self.spelling.parse(text).ok()?)?.into_owned())
         };
-        let of_json = |values: &[Value]| {
-            let known = values.iter().filter(|value| !value.is_null());
-            known
-                .map(|value| match value {
-                    Value::String(text) => tag(text),
-                    Value::Number(number) => tag(&number.as_i64()?.to_string()),
-                    Value::Bool(truth) if self.spelling == Spelling::Boolean => tag(&truth.to_string()),
-                    _ => None,
-                })
-                .collect()
+        let of_value = |value: &Value| match value {
+            Value::String(text) => tag(text),
+            Value::Number(number) => tag(&number.as_i64()?.to_string()),
+            Value::Bool(truth) if self.spelling == Spelling::Boolean => tag(&truth.to_string()),
+            _ => None,
         };
+        let of_json =
+            |values: &[Value]| values.iter().filter(|value| !value.is_null()).map(of_value).collect();
         match &self.values {
             Values::Part(part) => Some(vec![tag(key.get(*part)?.text()?)?]),
             Values::Literal(text) => Some(vec![tag(text)?]),
@@ -206,11 +202,8 @@ impl Read {
 
     /// The column, if the read is of the rows in which that one column equals a part of the key.
     pub(crate) fn only_column(&self) -> Option<&str> {
-        let mut matches = self.matches();
-        matches
-            .next()
-            .filter(|it| matches!(it.values, Values::Part(_)) && matches.next().is_none())
-            .map(|it| &*it.column)
+        let only = self.matches().exactly_one().ok()?;
+        matches!(only.values, Values::Part(_)).then_some(&only.column)
     }
 
     /// Adds what the triggers must log for this read.
@@ -233,7 +226,7 @@ impl Read {
         };
         let ids = |of: &Match| {
             let tags = of.row_tags(entry)?.into_iter().map(|value| self.id.row(&of.spelled, &value));
-            Some(Vec::from_iter(tags.collect::<BTreeSet<_>>())).filter(|ids| ids.len() <= TAGS)
+            Some(tags.sorted().dedup().collect_vec()).filter(|ids| ids.len() <= TAGS)
         };
         if let Some(row) = self.found.as_ref().and_then(ids).filter(|rows| rows.len() == 1) {
             return add(row, self.all.bits);
@@ -267,18 +260,11 @@ impl Read {
 
     /// A tag for each way to take one value from each clause.
     fn joint_tags(&self, clauses: &[Vec<ColumnValue<'_>>]) -> Vec<TagId> {
-        let mut rows = vec![Vec::new()];
-        for tags in clauses {
-            rows = rows
-                .iter()
-                .flat_map(|row: &Vec<_>| tags.iter().map(move |tag| [&row[..], &[tag]].concat()))
-                .collect();
-        }
         let joint = |mut row: Vec<&ColumnValue<'_>>| {
             row.sort_by_key(|it| it.column);
             joint_tag(&self.table, row.iter().map(|it| (it.spelled, &*it.value))).id()
         };
-        rows.into_iter().map(joint).collect()
+        clauses.iter().multi_cartesian_product().map(joint).collect()
     }
 
     /// What it depends on, for people.

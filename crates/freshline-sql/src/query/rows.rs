@@ -7,7 +7,7 @@ use freshline_core::{Error, Identity, Parts, Result, RowFormat, Rows, Version, l
 use serde_json::Value;
 
 use super::json;
-use super::key_query::{KeyQuery, KeySet, Keys};
+use super::key_query::{KeyQuery, Keys};
 use super::plan::Plan;
 
 /// The bytes of the answers that all running calls of this process are writing.
@@ -94,8 +94,7 @@ impl<'a> RowWriter<'a> {
     pub(crate) fn learning(plan: &'a Plan, batch: &'a BatchSize) -> Self {
         let mut writer = Self::new(plan, batch);
         writer.keys = Keys::expecting(&plan.keys);
-        writer.added_columns =
-            plan.keys.sets().iter().filter(|set| matches!(set, KeySet::Returned(_))).count();
+        writer.added_columns = plan.keys.sets().iter().filter(|set| set.is_returned()).count();
         writer
     }
 

@@ -15,6 +15,7 @@ use std::time::Instant;
 use arc_swap::ArcSwapOption;
 use freshline_core::backend::{Columns, QuerySpec, Resolved, Triggers};
 use freshline_core::{Error, Result, Tag};
+use getset::CopyGetters;
 use tokio::sync::Mutex;
 
 use super::analysis::ProvedBy;
@@ -28,7 +29,9 @@ use crate::catalog::{Dialect, Schema};
 use crate::settings::{Settings, TableWatch};
 
 /// The plans of one connected database, and what is installed there.
+#[derive(CopyGetters)]
 pub(crate) struct Tracker {
+    #[getset(get_copy = "pub(crate)")]
     dialect: Dialect,
     /// The best proof that this source offers.
     proved_by: ProvedBy,
@@ -70,10 +73,6 @@ impl Tracker {
         let (sections, state, queries, redefined, additions) = Default::default();
         let proved_by = if settings.log { ProvedBy::Log } else { ProvedBy::Other };
         Arc::new(Self { dialect, proved_by, inspector, sections, state, queries, redefined, additions })
-    }
-
-    pub(crate) fn dialect(&self) -> Dialect {
-        self.dialect
     }
 
     /// Whether triggers feed a change log.
@@ -295,8 +294,9 @@ impl Tracker {
         };
         self.redefined.lock().extend(changed.iter().filter(has_new_policies).map(|table| Tag::table(table)));
         for query in live {
+            let code = &query.last_plan().code;
             let revision =
-                |schema: &Schema| query.code().map(|it| schema.catalog.code(it.functions).revision);
+                |schema: &Schema| code.clone().map(|it| schema.catalog.code(it.functions).revision);
             let is_redefined = revision(old) != revision(new);
             // A statement's entries depend on a marker for its code instead.
             if is_redefined && !query.parsed().is_statement() {

@@ -34,15 +34,15 @@ pub(crate) async fn connect(settings: &Settings) -> Result<Backend> {
         return Err(Error::Config("replica_url and listen_url are for PostgreSQL: remove them".into()));
     }
     let file = File::find(&settings.url, settings.max_loads)?;
-    let inspector = SqliteInspector::new(file.clone());
+    let inspector = Arc::new(SqliteInspector::new(file.clone()));
     let tracker = Tracker::new(Dialect::Sqlite, settings, inspector.clone());
     tracker.refresh().await?;
-    let shared = Shared::new(file, tracker, inspector);
+    let shared = Arc::new(Shared::new(file, tracker, inspector));
     let source = Arc::new(SqliteSource::new(shared.clone()));
     Ok(Backend {
         tracker: shared.tracker.clone(),
         log: Arc::new(SqliteLog::new(shared.clone(), settings)),
-        outbox: Arc::new(SqliteOutbox::new(shared.clone(), source.clone(), &settings.namespace)),
+        outbox: Arc::new(SqliteOutbox::new(shared.clone(), source.clone(), settings.namespace.clone())),
         installer: Box::new(SqliteInstaller::new(shared.file.clone(), settings)),
         append_sql: |invalidations| entry::append(invalidations, &Origin::Application),
         source,

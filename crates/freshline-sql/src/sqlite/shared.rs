@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use derive_new::new;
 use freshline_core::Result;
 use parking_lot::Mutex;
 
@@ -11,19 +12,17 @@ use super::storage::Head;
 use crate::query::{State, Tracker};
 
 /// The file, and what is known of its schema.
+#[derive(new)]
 pub(crate) struct Shared {
     pub(crate) file: Arc<File>,
     pub(crate) tracker: Arc<Tracker>,
     pub(crate) inspector: Arc<SqliteInspector>,
     /// The [`Head::schema`] that was read just before the last refresh.
+    #[new(default)]
     refreshed: Mutex<Option<u64>>,
 }
 
 impl Shared {
-    pub(crate) fn new(file: Arc<File>, tracker: Arc<Tracker>, inspector: Arc<SqliteInspector>) -> Arc<Self> {
-        Arc::new(Self { file, tracker, inspector, refreshed: Mutex::default() })
-    }
-
     /// The tracker's state, at least as new as the snapshot in which `head` was read.
     pub(crate) async fn state_at(&self, head: &Head) -> Result<Arc<State>> {
         let is_current = *self.refreshed.lock() == Some(head.schema);

@@ -87,10 +87,9 @@ impl SqlStatements {
     fn declared_types(&self, request: &PlanRequest) -> Result<Vec<Option<String>>, Refusal> {
         let unknown =
             || Refusal::lasting("a parameter has a type that is not known, or a list has several: cast it");
-        let name = |oid: &u32| {
-            (![0, UNKNOWN_TYPE].contains(oid))
-                .then(|| self.executor.type_name(*oid).ok_or_else(unknown))
-                .transpose()
+        let name = |oid: &u32| match *oid {
+            0 | UNKNOWN_TYPE => Ok(None),
+            oid => self.executor.type_name(oid).map(Some).ok_or_else(unknown),
         };
         request.types.iter().map(name).collect()
     }
@@ -180,14 +179,8 @@ fn refusal(Unplanned { error, description }: Unplanned) -> Refusal {
         || description.relations.values().any(|it| it.is_view || !it.policies.is_empty());
     let fix = if only_reads_clock { ", or add /* freshline: max_age=5s */" } else { "" };
     let why = why.strip_suffix(CACHES_FIX).map_or_else(|| why.clone(), |cause| format!("{cause}{fix}"));
-    Refusal {
-        effects: if description.has_no_effects && !may_be_redefined {
-            Effects::None
-        } else {
-            Effects::Unknown
-        },
-        ..Refusal::lasting(&why)
-    }
+    let is_harmless = description.has_no_effects && !may_be_redefined;
+    Refusal { effects: if is_harmless { Effects::None } else { Effects::Unknown }, ..Refusal::lasting(&why) }
 }
 
 fn summarise(plan: &Plan, request: &PlanRequest) -> PlanSummary {

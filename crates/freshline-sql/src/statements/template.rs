@@ -4,12 +4,16 @@ use std::collections::HashMap;
 
 use freshline_core::backend::{Execution, Hole, HoleForm, Item, Lifting, Param, PlanRequest, Split};
 use freshline_core::{Error, Result, limits};
+use getset::Getters;
 
 use crate::catalog::{Collation, Column, Dialect, Spelling};
 
+#[derive(Default, Getters)]
 pub(super) struct Template {
+    #[getset(get = "pub(super)")]
     sql: String,
     /// For each `$n`, the index of the hole that gives its value.
+    #[getset(get = "pub(super)")]
     sources: Vec<usize>,
     /// The holes whose literals have stayed in `sql`, by index.
     fixed: Vec<(usize, Vec<Item>)>,
@@ -28,8 +32,7 @@ impl Template {
     /// `declared` has the name of the type that the client gave each hole, if it gave one.
     pub(super) fn new(dialect: Dialect, request: &PlanRequest, declared: &[Option<String>]) -> Self {
         let Split { text, holes, .. } = &*request.split;
-        let mut template =
-            Self { sql: String::new(), sources: Vec::new(), fixed: Vec::new(), typed_lists: Vec::new() };
+        let mut template = Self::default();
         let (mut numbers, mut done) = (HashMap::new(), 0);
         let mut room =
             limits::KEY_PARTS.saturating_sub(holes.iter().filter(|hole| parameter(hole).is_some()).count());
@@ -66,14 +69,6 @@ impl Template {
         }
         template.sql.push_str(&text[done..]);
         template
-    }
-
-    pub(super) fn sql(&self) -> &str {
-        &self.sql
-    }
-
-    pub(super) fn sources(&self) -> &[usize] {
-        &self.sources
     }
 
     /// Whether each array compares as its list did, given the columns of the tables that are read.

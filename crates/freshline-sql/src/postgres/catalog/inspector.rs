@@ -15,7 +15,7 @@ use super::premises::read_premises;
 use super::qualified_name::QualifiedName;
 use super::types::Types;
 use crate::catalog::{Dialect, Schema};
-use crate::postgres::connection::{Connection, Pool, Transaction};
+use crate::postgres::connection::{Connection, Pool};
 use crate::postgres::storage::{manifest, trigger};
 use crate::query::{Descriptions, Inquiry, Inspection, Inspector, Premise, Premises};
 use crate::settings::Settings;
@@ -77,23 +77,21 @@ impl PostgresInspector {
 
     /// Reads in one snapshot the whole catalog, or `only` the relations with these tag names and their descendants.
     pub(crate) async fn read(&self, only: Option<&BTreeSet<String>>) -> Result<Inventory> {
-        let connection = self.control.take().await?;
-        let reading = async {
+        let reading = self.control.in_snapshot(async |connection| {
             let part = match only {
-                Some(roots) => Some(Part::of_families(&connection, roots).await?),
+                Some(roots) => Some(Part::of_families(connection, roots).await?),
                 None => None,
             };
-            let mut system = read_system(&connection, part.as_ref()).await?;
+            let mut system = read_system(connection, part.as_ref()).await?;
             if part.is_some() {
                 system.types = Types::clone(&self.types.load());
             }
             let stored =
-                if self.has_log { read_stored(&connection, &system, part.as_ref()).await? } else { None };
+                if self.has_log { read_stored(connection, &system, part.as_ref()).await? } else { None };
             let mut inventory = Inventory::new(system, stored);
-            add_contexts(&connection, &mut inventory, part.as_ref()).await.map(|()| inventory)
-        };
-        let outcome = connection.within(Transaction::Snapshot, reading).await;
-        connection.end(outcome)
+            add_contexts(connection, &mut inventory, part.as_ref()).await.map(|()| inventory)
+        });
+        reading.await
     }
 }
 
@@ -115,13 +113,11 @@ impl Inspector for PostgresInspector {
     }
 
     async fn read_premises(&self, premises: &BTreeSet<Premise>) -> Result<Premises> {
-        let connection = self.control.take().await?;
-        let reading = async {
+        let reading = self.control.in_snapshot(async |connection| {
             connection.run("SET LOCAL jit = off").await?;
-            read_premises(&connection, premises.iter()).await
-        };
-        let outcome = connection.within(Transaction::Snapshot, reading).await;
-        connection.end(outcome)
+            read_premises(connection, premises.iter()).await
+        });
+        reading.await
     }
 
     fn describes_by_itself(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use freshline_core::Result;
 
-use crate::postgres::connection::{Connection, errors, read_json};
+use crate::postgres::connection::Connection;
 use crate::query::{Premise, Premises};
 
 /// Reads all of them in one snapshot. A transaction must be open.
@@ -25,7 +25,7 @@ pub(super) async fn read_premises<'a>(
     if kinds.is_empty() {
         return Ok(Premises::new());
     }
-    let rows = connection.query(include_str!("premises.sql"), &[&kinds, &names, &schemas]).await;
-    let found: Vec<i64> = read_json(&rows.map_err(|error| errors::unavailable(&error))?)?;
+    let found: Vec<i64> =
+        connection.look_up(include_str!("premises.sql"), &[&kinds, &names, &schemas]).await?;
     Ok(premises.cloned().zip(found).collect())
 }

@@ -54,11 +54,32 @@ impl Pool {
         check_identity(identity)?;
         let closed = |_| Error::Unavailable("the connections to PostgreSQL are closed".into());
         let permit = self.permits.clone().acquire_owned().await.map_err(closed)?;
-        let pinned = self
-            .server
-            .take(self.purpose, custom_settings(identity), self.permits.available_permits() + 1)
-            .await?;
+        let most = self.permits.available_permits() + 1;
+        let pinned = self.server.take(self.purpose, custom_settings(identity), most).await?;
         Ok(Borrowed { pool: self.clone(), held: Some((pinned, permit)) })
+    }
+
+    /// Lends a connection to `work`. It is used again only if that succeeds.
+    pub(crate) async fn lend<T>(
+        self: &Arc<Self>,
+        work: impl AsyncFnOnce(&Borrowed) -> Result<T>,
+    ) -> Result<T> {
+        let connection = self.take().await?;
+        let outcome = work(&connection).await;
+        connection.end(outcome)
+    }
+
+    /// Runs `work` in a transaction that only reads, and sees one snapshot.
+    pub(crate) async fn in_snapshot<T>(
+        self: &Arc<Self>,
+        work: impl AsyncFnOnce(&Borrowed) -> Result<T>,
+    ) -> Result<T> {
+        let reading = self.lend(async |connection| {
+            connection.begin(Transaction::Snapshot).await?;
+            let value = work(connection).await?;
+            connection.run("COMMIT").await.map(|()| value)
+        });
+        reading.await
     }
 
     /// Runs one statement on Freshline's own tables, as its own transaction.
@@ -143,17 +164,6 @@ impl Borrowed {
         let requests = vec![self.beginning(Transaction::Write), statement, self.command("COMMIT")];
         let answers: Result<Vec<_>, _> = pipeline(requests).await.into_iter().collect();
         Ok(answers.map_err(errors::own)?.swap_remove(1))
-    }
-
-    /// Runs `work` in a transaction, and commits that.
-    pub(crate) async fn within<T>(
-        &self,
-        transaction: Transaction,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        self.begin(transaction).await?;
-        let value = work.await?;
-        self.run("COMMIT").await.map(|()| value)
     }
 
     /// Closes an idle connection whose session must not be used again. That also ends its transaction.

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use freshline_core::{Error, Result};
+use getset::Getters;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -48,8 +49,11 @@ struct Idle {
     since: Instant,
 }
 
+#[derive(Getters)]
 pub(crate) struct Server {
+    #[getset(get = "pub(crate)")]
     address: Address,
+    #[getset(get = "pub(crate)")]
     session: Arc<Session>,
     /// The longest idle comes first.
     idle: Mutex<Vec<Idle>>,
@@ -76,14 +80,6 @@ impl Server {
         let server = Arc::new(Self { address, session, idle, open, full, queue, returned });
         tokio::spawn(Self::keep_closing_idle(Arc::downgrade(&server)));
         server
-    }
-
-    pub(crate) fn address(&self) -> &Address {
-        &self.address
-    }
-
-    pub(crate) fn session(&self) -> &Arc<Session> {
-        &self.session
     }
 
     /// A connection whose session has never had any custom setting but these. `most` is how many connections the

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use freshline_core::{Error, Result};
+use getset::Getters;
+use itertools::Itertools;
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -48,12 +50,21 @@ struct Defaults {
     usable_schemas: Vec<String>,
 }
 
+#[derive(Getters)]
 pub(crate) struct Session {
+    /// See [`Source::identity`](freshline_core::backend::Source::identity).
+    #[getset(get = "pub(crate)")]
     identity: String,
+    #[getset(get = "pub(crate)")]
     role: String,
     /// The search path, without temporary tables.
+    #[getset(get = "pub(crate)")]
     schemas: Vec<String>,
+    /// The statement that pins a session of our own. It gives the server's start time.
+    #[getset(get = "pub(crate)")]
     pin_session: String,
+    /// The same for the open transaction only.
+    #[getset(get = "pub(crate)")]
     pin_transaction: String,
     /// A hash of the primary's start time, as last seen.
     incarnation: AtomicU64,
@@ -96,38 +107,8 @@ impl Session {
         let pin = |local: &str| {
             include_str!("pin.sql").replace("{local}", local).replace("{settings}", &values(&settings))
         };
-        let incarnation = AtomicU64::default();
-        Ok(Self {
-            identity,
-            role,
-            schemas,
-            pin_session: pin("false"),
-            pin_transaction: pin("true"),
-            incarnation,
-        })
-    }
-
-    /// See [`Source::identity`](freshline_core::backend::Source::identity).
-    pub(crate) fn identity(&self) -> &str {
-        &self.identity
-    }
-
-    pub(crate) fn role(&self) -> &str {
-        &self.role
-    }
-
-    pub(crate) fn schemas(&self) -> &[String] {
-        &self.schemas
-    }
-
-    /// The statement that pins a session of our own. It gives the server's start time.
-    pub(crate) fn pin_session(&self) -> &str {
-        &self.pin_session
-    }
-
-    /// The same for the open transaction only.
-    pub(crate) fn pin_transaction(&self) -> &str {
-        &self.pin_transaction
+        let (pin_session, pin_transaction) = (pin("false"), pin("true"));
+        Ok(Self { identity, role, schemas, pin_session, pin_transaction, incarnation: AtomicU64::default() })
     }
 
     /// Tells the primary from its physical copies, which have its system identifier.
@@ -142,12 +123,11 @@ impl Session {
 
 /// The rows of a VALUES list.
 fn values(settings: &BTreeMap<String, String>) -> String {
-    let rows = settings.iter().map(|(name, value)| format!("({}, {})", string(name), string(value)));
-    rows.collect::<Vec<_>>().join(", ")
+    settings.iter().map(|(name, value)| format!("({}, {})", string(name), string(value))).join(", ")
 }
 
 /// The settings in a start-up packet's `options`, such as `-c search_path=a,\ b --role=web`.
-fn options(text: &str) -> Vec<(String, String)> {
+fn options(text: &str) -> BTreeMap<String, String> {
     let setting = |word: &String| {
         let assignment = word.strip_prefix("--").or_else(|| word.strip_prefix("-c")).unwrap_or(word);
         let (name, value) = assignment.split_once('=')?;
@@ -172,7 +152,7 @@ pub(crate) fn schemas(path: &str, role: &str) -> Vec<String> {
 /// The search path of these schemas, with temporary tables last. They come first otherwise, and a pooled session may
 /// hold another client's.
 pub(super) fn pinned_path(schemas: &[String]) -> String {
-    schemas.iter().map(|name| quote(name)).chain(["pg_temp".into()]).collect::<Vec<_>>().join(", ")
+    schemas.iter().map(|name| quote(name)).chain(["pg_temp".into()]).join(", ")
 }
 
 /// The node's own search path.
@@ -202,6 +182,6 @@ mod tests {
     fn options_are_read_in_each_spelling() {
         let read = options(r"-c search_path=a,\ b -cRole=web --row-security=off");
         let expected = [("search_path", "a, b"), ("role", "web"), ("row_security", "off")];
-        assert_eq!(read, expected.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        assert_eq!(read, expected.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
     }
 }

@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use freshline_core::{Error, Result};
 use futures_util::future::{BoxFuture, maybe_done};
 use futures_util::{FutureExt, TryFutureExt, poll};
+use getset::{CopyGetters, Getters};
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
@@ -56,9 +57,14 @@ pub(crate) struct SetWire {
 pub(crate) type SetWires = HashMap<u64, SetWire>;
 
 /// An open connection. Dropping it closes the socket.
+#[derive(Getters, CopyGetters)]
 pub(crate) struct Connection {
+    #[getset(get = "pub(crate)")]
     client: Client,
-    direct: bool,
+    /// Whether it is proved to have a session to itself. If not, the next transaction may run in another session,
+    /// and nothing may outlast a transaction.
+    #[getset(get_copy = "pub(crate)")]
+    is_direct: bool,
     wires: Mutex<SetWires>,
     statements: Mutex<HashMap<Box<str>, Statement, foldhash::fast::RandomState>>,
     /// The hashes of the texts that count toward [`MOST_TEXTS`].
@@ -90,16 +96,9 @@ impl Connection {
                     }
                 }
             }));
-            let direct = !address.pooled && is_direct(&client).await?;
-            Ok(Self {
-                client,
-                direct,
-                wires: Mutex::default(),
-                statements: Mutex::default(),
-                texts: Mutex::default(),
-                alive,
-                _driver,
-            })
+            let is_direct = !address.pooled && is_direct(&client).await?;
+            let (wires, statements, texts) = Default::default();
+            Ok(Self { client, is_direct, wires, statements, texts, alive, _driver })
         };
         let refusal = |error: tokio_postgres::Error| {
             let is_full = error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS);
@@ -114,16 +113,6 @@ impl Connection {
                 address.connect_timeout()
             )))),
         }
-    }
-
-    pub(crate) fn client(&self) -> &Client {
-        &self.client
-    }
-
-    /// Whether it is proved to have a session to itself. If not, the next transaction may run in another session,
-    /// and nothing may outlast a transaction.
-    pub(crate) fn is_direct(&self) -> bool {
-        self.direct
     }
 
     pub(crate) fn wires(&self) -> MutexGuard<'_, SetWires> {
@@ -145,7 +134,7 @@ impl Connection {
         sql: &str,
         arguments: &[Argument<'_>],
     ) -> Result<Option<Statement>, tokio_postgres::Error> {
-        if !self.direct {
+        if !self.is_direct {
             return Ok(None);
         }
         if let Some(known) = self.statements.lock().get(sql) {
@@ -204,6 +193,15 @@ impl Connection {
     /// Runs a statement that is planned for its arguments and not prepared, and reads the JSON value that it gives.
     pub(crate) async fn json<T: DeserializeOwned>(&self, sql: &str, arguments: &[Argument<'_>]) -> Result<T> {
         read_json(&self.client.query_typed(sql, &with_types(arguments)).await.map_err(errors::own)?)
+    }
+
+    /// Runs a statement on the system's catalog that gives one JSON value.
+    pub(crate) async fn look_up<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        arguments: &[Argument<'_>],
+    ) -> Result<T> {
+        read_json(&self.query(sql, arguments).await.map_err(|error| errors::unavailable(&error))?)
     }
 
     pub(crate) async fn query(

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use derive_new::new;
 use freshline_core::{Error, Result};
 use tokio_postgres::error::SqlState;
 
@@ -23,15 +24,10 @@ use crate::settings::Settings;
 /// How often to plan again because another installation came in between.
 const ATTEMPTS: usize = 1000;
 
+#[derive(new)]
 pub(crate) struct PostgresInstaller {
     pools: Arc<Pools>,
     settings: Settings,
-}
-
-impl PostgresInstaller {
-    pub(crate) fn new(pools: Arc<Pools>, settings: &Settings) -> Self {
-        Self { pools, settings: settings.clone() }
-    }
 }
 
 #[async_trait]
@@ -86,14 +82,12 @@ async fn migrate(
 }
 
 async fn read_current(pool: &Arc<Pool>) -> Result<CurrentState> {
-    let connection = pool.take().await?;
-    let reading = async {
-        let status = SchemaStatus::read(&connection).await?;
-        let manifest = status.manifest(&connection).await?;
-        Ok(CurrentState { status, manifest, inventory: read_inventory(&connection).await? })
-    };
-    let current = connection.within(Transaction::Snapshot, reading).await;
-    connection.end(current)
+    let reading = pool.in_snapshot(async |connection| {
+        let status = SchemaStatus::read(connection).await?;
+        let manifest = status.manifest(connection).await?;
+        Ok(CurrentState { status, manifest, inventory: read_inventory(connection).await? })
+    });
+    reading.await
 }
 
 enum StepOutcome {
@@ -105,14 +99,13 @@ enum StepOutcome {
 
 /// Takes one step in a transaction of its own, after `done` others.
 async fn take(pool: &Arc<Pool>, step: &Step, target: Target, done: usize) -> Result<StepOutcome> {
-    let connection = pool.take().await?;
-    let taken = async {
+    let taking = pool.lend(async |connection| {
         connection.begin(Transaction::Write).await?;
         // The statement keeps its own deadline.
         connection.run("SET LOCAL statement_timeout = 0").await?;
         match connection.client().batch_execute(&statement(std::slice::from_ref(step), target)).await {
             Ok(()) => {
-                let manifest_hash = SchemaStatus::read(&connection).await?.manifest_hash;
+                let manifest_hash = SchemaStatus::read(connection).await?.manifest_hash;
                 connection.run("COMMIT").await.map(|()| StepOutcome::Done(Target::Seen { manifest_hash }))
             }
             Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => {
@@ -120,9 +113,8 @@ async fn take(pool: &Arc<Pool>, step: &Step, target: Target, done: usize) -> Res
             }
             Err(error) => Err(refusal(&error, done)),
         }
-    };
-    let taken = taken.await;
-    connection.end(taken)
+    });
+    taking.await
 }
 
 fn refusal(error: &tokio_postgres::Error, done: usize) -> Error {

@@ -17,6 +17,18 @@ pub(super) struct Step {
     pub(super) edits: Vec<Edit>,
 }
 
+impl Step {
+    /// A step that only changes the manifest.
+    pub(super) fn editing(change: String, edits: Vec<Edit>) -> Self {
+        Self { change, edits, ..Self::default() }
+    }
+
+    /// A step that only runs statements.
+    pub(super) fn running(change: &str, sql: String) -> Self {
+        Self { change: change.into(), sql, ..Self::default() }
+    }
+}
+
 /// Which databases some steps are meant for.
 #[derive(Clone, Copy)]
 pub(super) enum Target {

@@ -39,15 +39,11 @@ impl CurrentState {
         }
         let mut steps = Vec::from_iter((is_script || !manifest.is_current()).then(|| self.schema_step()));
         if self.status.is_published && self.status.is_owner {
-            steps.push(Step {
-                change:
-                    "made Freshline's tables unlogged, which keeps them out of the publication FOR ALL TABLES"
-                        .into(),
-                sql: "LOCK TABLE freshline.current_epoch IN ACCESS EXCLUSIVE MODE;\n\
-                      PERFORM freshline.leave_publications();"
-                    .into(),
-                ..Step::default()
-            });
+            let change =
+                "made Freshline's tables unlogged, which keeps them out of the publication FOR ALL TABLES";
+            let sql = "LOCK TABLE freshline.current_epoch IN ACCESS EXCLUSIVE MODE;\n\
+                       PERFORM freshline.leave_publications();";
+            steps.push(Step::running(change, sql.into()));
         }
         steps.extend(self.subscriber_removals(namespace, &needs.subscribers));
         let mut namespaces = manifest.namespaces.clone();
@@ -57,23 +53,18 @@ impl CurrentState {
             let path = ["namespaces", namespace];
             let clearing = needs.prune.then(|| Edit::remove(&path));
             let edits = clearing.into_iter().chain([Edit::add(&path, &needs.watches)]).collect();
-            let change = format!("stored the watches of the namespace {namespace}");
-            steps.push(Step { change, edits, ..Step::default() });
+            steps.push(Step::editing(format!("stored the watches of the namespace {namespace}"), edits));
         }
         let micros = u64::try_from(needs.lease.as_micros()).unwrap_or(u64::MAX);
         if is_script || manifest.lease().map(|lease| lease.as_micros()) != Some(micros.into()) {
             let edits = vec![Edit::add(&["settings"], json!({"lease_micros": micros}))];
-            steps.push(Step {
-                change: format!("stored the lease of {:?}", needs.lease),
-                edits,
-                ..Step::default()
-            });
+            steps.push(Step::editing(format!("stored the lease of {:?}", needs.lease), edits));
         }
         steps.extend(self.triggers(namespace, &namespaces, is_script.then_some(&wanted.watches)));
         for subscriber in needs.subscribers.iter().filter(|it| is_script || !stored.contains(it)) {
             let name = &subscriber.subscription.name;
             let edits = vec![Edit::add(&["subscribers", namespace], json!({name: subscriber}))];
-            steps.push(Step { change: format!("stored the subscriber {name}"), edits, ..Step::default() });
+            steps.push(Step::editing(format!("stored the subscriber {name}"), edits));
         }
         steps.extend(is_script.then(|| self.grants_step()));
         Ok(Plan { steps, unused })
@@ -90,16 +81,11 @@ impl CurrentState {
         steps.extend(self.subscriber_removals(namespace, &[]));
         steps.extend(self.triggers(namespace, &namespaces, None));
         steps.push(if is_last {
-            let change = "removed the change log and the schema freshline".into();
-            Step { change, sql: layout::removal(), ..Step::default() }
+            Step::running("removed the change log and the schema freshline", layout::removal())
         } else {
             let edits =
                 vec![Edit::remove(&["namespaces", namespace]), Edit::remove(&["subscribers", namespace])];
-            Step {
-                change: format!("removed the watches of the namespace {namespace}"),
-                edits,
-                ..Step::default()
-            }
+            Step::editing(format!("removed the watches of the namespace {namespace}"), edits)
         });
         Plan { steps, unused: Vec::new() }
     }
@@ -109,7 +95,7 @@ impl CurrentState {
             None => "created the change log in the schema freshline",
             Some(_) => "brought the schema freshline up to date",
         };
-        Step { change: change.into(), sql: layout::creation(), ..Step::default() }
+        Step::running(change, layout::creation())
     }
 
     fn grants_step(&self) -> Step {
@@ -125,10 +111,9 @@ impl CurrentState {
 
     fn subscriber_removals(&self, namespace: &str, kept: &[Subscriber]) -> Vec<Step> {
         let names = self.manifest.subscribers_of(namespace).into_iter().map(|it| it.subscription.name);
-        let removal = |name: String| Step {
-            edits: vec![Edit::remove(&["subscribers", namespace, &name])],
-            change: format!("removed the subscriber {name}"),
-            ..Step::default()
+        let removal = |name: String| {
+            let edits = vec![Edit::remove(&["subscribers", namespace, &name])];
+            Step::editing(format!("removed the subscriber {name}"), edits)
         };
         names.filter(|name| !kept.iter().any(|it| it.subscription.name == *name)).map(removal).collect()
     }
@@ -184,11 +169,8 @@ impl CurrentState {
             let Some(relation) = catalog.relations.get(table) else { continue };
             let (trigger, has_strays) =
                 (Trigger { table, relation, watch }, inventory.has_strays(table, relation));
-            let is_logged = inventory
-                .schema
-                .installed
-                .get(table)
-                .is_some_and(|it| it.watch == *watch && it.fault.is_none());
+            let installed = inventory.schema.installed.get(table);
+            let is_logged = installed.is_some_and(|it| it.watch == *watch && it.fault.is_none());
             let is_right = is_logged && inventory.knows_types(&trigger) && !has_strays;
             if (is_right || !may_write(table)) && !scripted.is_some_and(|it| it.contains_key(table)) {
                 continue;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use freshline_core::{Result, Span};
 use serde::Deserialize;
 
-use crate::postgres::connection::{Pool, Transaction, seconds};
+use crate::postgres::connection::{Pool, seconds};
 use crate::postgres::storage::manifest;
 use crate::settings::Settings;
 
@@ -25,12 +25,7 @@ struct Concerns {
 }
 
 pub(crate) async fn warnings(pool: &Arc<Pool>, settings: &Settings) -> Result<Vec<String>> {
-    if !settings.log {
-        return Ok(Vec::new());
-    }
-    let connection = pool.take().await?;
-    let is_current = connection.within(Transaction::Snapshot, manifest::is_current(&connection)).await;
-    if !connection.end(is_current)? {
+    if !settings.log || !pool.in_snapshot(async |connection| manifest::is_current(connection).await).await? {
         return Ok(Vec::new());
     }
     let concerns: Concerns = pool.json(include_str!("concerns.sql"), &[&settings.namespace]).await?;

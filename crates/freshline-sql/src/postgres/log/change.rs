@@ -4,24 +4,18 @@ use std::time::{Duration, SystemTime};
 
 use freshline_core::Tag;
 use freshline_core::backend::{Change, Columns, Invalidation, Position};
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use serde_with::{DisplayFromStr, serde_as};
 
 use crate::backend::Sql;
-use crate::catalog::{Dialect, Schema, TAG_CHARS};
+use crate::catalog::{Dialect, Schema, cut_for_tag};
 
 /// A transaction id, which JSON carries as text.
+#[serde_as]
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Xid(pub(crate) u64);
-
-impl TryFrom<String> for Xid {
-    type Error = std::num::ParseIntError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse().map(Self)
-    }
-}
+pub(crate) struct Xid(#[serde_as(as = "DisplayFromStr")] pub(crate) u64);
 
 /// A `pg_snapshot`, which is written `xmin:xmax:running,running`.
 #[derive(Clone, Deserialize)]
@@ -49,8 +43,8 @@ impl Snapshot {
         let Position { horizon, pending, .. } = position;
         let oldest = pending.first().unwrap_or(horizon);
         let is_valid = *oldest > 0 && pending.iter().chain([horizon]).is_sorted_by(|a, b| a < b);
-        let running: Vec<_> = pending.iter().map(u64::to_string).collect();
-        is_valid.then(|| format!("{oldest}:{horizon}:{}", running.join(",")))
+
+        is_valid.then(|| format!("{oldest}:{horizon}:{}", pending.iter().join(",")))
     }
 }
 
@@ -82,9 +76,8 @@ impl Logged {
             let moved = old.filter(|old| Some(*old) != new);
             for value in moved.into_iter().chain(new) {
                 let text = value.as_deref().unwrap_or_default();
-                let end =
-                    text.char_indices().nth(TAG_CHARS).filter(|_| !is_own).map_or(text.len(), |(at, _)| at);
-                each(Tag::row(&self.table, name, &text[..end]), self.version.filter(|_| moved.is_none()));
+                let text = if is_own { text } else { cut_for_tag(text) };
+                each(Tag::row(&self.table, name, text), self.version.filter(|_| moved.is_none()));
             }
         }
     }
@@ -103,7 +96,7 @@ impl Logged {
             let value = |name: &str| {
                 let text =
                     values.get(names.iter().position(|it| it == name)?)?.as_deref().unwrap_or_default();
-                Some(text.chars().take(TAG_CHARS).collect())
+                Some(cut_for_tag(text).to_owned())
             };
             for tag in installed.watch.joint_tags(&self.table, Dialect::Postgres, value) {
                 add(tag, None);

@@ -89,7 +89,7 @@ impl PostgresLog {
             tracker: tracker.clone(),
             monitor: SchemaMonitor::new(&pools.control, tracker),
             registry: PostgresRegistry::new(pools, epochs),
-            operations: PostgresOperations::new(&pools.control),
+            operations: PostgresOperations::new(pools.control.clone()),
             retention: settings.log_retention,
             last_poll: Mutex::default(),
             sessions: Mutex::default(),

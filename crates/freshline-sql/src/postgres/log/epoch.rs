@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use derive_new::new;
 use freshline_core::Result;
 use freshline_core::backend::Position;
 use serde::de::DeserializeOwned;
@@ -13,17 +14,15 @@ use crate::postgres::connection::{Argument, Pool, Transaction, database_in_flux}
 /// After a restore, beginning an epoch may have to delete the whole log.
 const RENEW_TIMEOUT: Duration = Duration::from_secs(600);
 
+#[derive(new)]
 pub(crate) struct Epochs {
     control: Arc<Pool>,
     /// Held while an epoch is being begun, so that callers who give up leave no connections waiting.
+    #[new(default)]
     renewing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Epochs {
-    pub(crate) fn new(control: &Arc<Pool>) -> Arc<Self> {
-        Arc::new(Self { control: control.clone(), renewing: Arc::default() })
-    }
-
     /// Runs a statement that gives nothing while there is no current epoch, and begins one if need be.
     pub(crate) async fn json<T: DeserializeOwned>(&self, sql: &str, arguments: &[Argument<'_>]) -> Result<T> {
         if let Some(answer) = self.control.json(sql, arguments).await? {
@@ -38,13 +37,11 @@ impl Epochs {
         let (control, turn) = (self.control.clone(), self.renewing.clone().lock_owned().await);
         let renewing = tokio::spawn(tokio::time::timeout(RENEW_TIMEOUT, async move {
             let _turn = turn;
-            let connection = control.take().await?;
-            let renewed = async {
+            let renewing = control.lend(async |connection| {
                 connection.begin(Transaction::Write).await?;
                 connection.run(include_str!("renew.sql")).await
-            };
-            let renewed = renewed.await;
-            connection.end(renewed)
+            });
+            renewing.await
         }));
         renewing.await.map_err(|_| database_in_flux())?.map_err(|_| database_in_flux())?
     }

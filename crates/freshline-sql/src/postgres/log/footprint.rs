@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use freshline_core::Result;
+use itertools::Itertools;
 use serde::Deserialize;
 
 use crate::postgres::catalog::QualifiedName;
@@ -43,20 +44,16 @@ pub(crate) async fn read_footprints(pool: &Arc<Pool>, tag_names: &BTreeSet<Strin
     let found: BTreeMap<String, Footprint> = pool
         .json("SELECT freshline.footprints($1, $2::name[], $3::name[])", &[&wanted, &schemas, &tables])
         .await?;
-    let named = found.into_iter().zip(names);
-    Ok(named
-        .map(|((tag_name, footprint), name)| (tag_name, Arc::new(Footprint { name, ..footprint })))
-        .collect())
+    let named = |((tag_name, footprint), name)| (tag_name, Arc::new(Footprint { name, ..footprint }));
+    Ok(found.into_iter().zip(names).map(named).collect())
 }
 
 /// An array of the distinct OIDs, as SQL.
 pub(crate) fn oid_array<'a>(oids: impl IntoIterator<Item = &'a u32>) -> String {
-    let oids: Vec<_> = BTreeSet::from_iter(oids).into_iter().map(u32::to_string).collect();
-    format!("'{{{}}}'::oid[]", oids.join(","))
+    format!("'{{{}}}'::oid[]", oids.into_iter().sorted().dedup().join(","))
 }
 
 /// An array of the distinct names, as SQL.
 pub(crate) fn name_array<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    let names: Vec<_> = BTreeSet::from_iter(names).into_iter().map(|name| string(name)).collect();
-    format!("ARRAY[{}]::name[]", names.join(", "))
+    format!("ARRAY[{}]::name[]", names.into_iter().sorted().dedup().map(|name| string(name)).join(", "))
 }

@@ -3,19 +3,15 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use derive_new::new;
 use freshline_core::Result;
 use freshline_core::backend::{NodeId, Operations, Record};
 
 use crate::postgres::connection::{Pool, storable};
 
+#[derive(new)]
 pub(crate) struct PostgresOperations {
     control: Arc<Pool>,
-}
-
-impl PostgresOperations {
-    pub(crate) fn new(control: &Arc<Pool>) -> Self {
-        Self { control: control.clone() }
-    }
 }
 
 #[async_trait]

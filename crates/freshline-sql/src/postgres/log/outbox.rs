@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
+use derive_new::new;
 use freshline_core::backend::{
     Batch, Columns, Cursor, Delivery, KeyedTable, Outbox, Source, SubscriberStatus, Subscription,
 };
@@ -123,6 +124,7 @@ fn key(logged: &Logged, values: &Values, feed: &Feed, relation: Option<&Relation
 }
 
 /// The log, as the relay of one namespace reads it.
+#[derive(new)]
 pub(crate) struct PostgresOutbox {
     control: Arc<Pool>,
     epochs: Arc<Epochs>,
@@ -130,19 +132,6 @@ pub(crate) struct PostgresOutbox {
     tracker: Arc<Tracker>,
     source: Arc<dyn Source>,
     namespace: String,
-}
-
-impl PostgresOutbox {
-    pub(crate) fn new(
-        control: Arc<Pool>,
-        epochs: Arc<Epochs>,
-        inspector: Arc<PostgresInspector>,
-        tracker: Arc<Tracker>,
-        source: Arc<dyn Source>,
-        namespace: String,
-    ) -> Self {
-        Self { control, epochs, inspector, tracker, source, namespace }
-    }
 }
 
 #[async_trait]

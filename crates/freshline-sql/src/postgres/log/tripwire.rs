@@ -15,10 +15,10 @@
 //! A change that was announced before 1 is visible at 2, and any other trips the wire again.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fmt::Write;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
+use itertools::Itertools;
 use tokio_postgres::{Client, Error, Row};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -40,14 +40,11 @@ struct Wire {
 impl Wire {
     fn over<'a>(footprints: impl Iterator<Item = &'a Footprint> + Clone) -> Self {
         // Each OID must be a constant of its own: an array's text would not count as a mention.
-        let mut mentions = String::from("ARRAY['0'");
-        for class in footprints.clone().flat_map(|footprint| &footprint.classes) {
-            let _ = write!(mentions, ",'{class}'");
-        }
-        mentions.push_str("]::oid[] IS NULL");
-        for function in footprints.flat_map(|footprint| &footprint.functions) {
-            let _ = write!(mentions, " OR freshline.{}() IS NULL", quote(function));
-        }
+        let classes = footprints.clone().flat_map(|footprint| &footprint.classes);
+        let classes = classes.map(|class| format!(",'{class}'")).join("");
+        let functions = footprints.flat_map(|footprint| &footprint.functions);
+        let calls = functions.map(|function| format!(" OR freshline.{}() IS NULL", quote(function))).join("");
+        let mentions = format!("ARRAY['0'{classes}]::oid[] IS NULL{calls}");
         let sql = include_str!("tripwire.sql").replace("{mentions}", &mentions);
         Self { id: xxh3_64(sql.as_bytes()), sql }
     }

@@ -13,7 +13,7 @@ use tokio_postgres::types::{Kind, Type};
 use super::batch::{Batch, Gives, Identities, Output, RETRY_PAUSE, Step};
 use super::prepared::{QueryRunner, as_json};
 use super::{encoding, reply_keys};
-use crate::catalog::{Field, Spelling, quote};
+use crate::catalog::{Spelling, quote};
 use crate::postgres::catalog::PostgresInspector;
 use crate::postgres::connection::{Borrowed, LocalSettings, Pool, Transaction, errors, pipeline};
 use crate::query::{BatchSize, KeyFetching, Keys, Parameter, Plan, Shape};
@@ -171,7 +171,6 @@ impl Signature {
             parameters: statement.params().iter().map(parameter).collect(),
             has_custom_types: types.any(|it| Type::from_oid(it.oid()).is_none()),
             plan: Plan::for_rows(
-                columns.iter().map(|it| Field::new(it.name(), it.type_().name())).collect(),
                 columns.iter().map(|it| ResultColumn::new(it.name(), it.type_().oid())).collect(),
                 columns.iter().map(|it| shape(it.type_())).collect(),
             ),

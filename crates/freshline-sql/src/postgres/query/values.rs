@@ -18,8 +18,8 @@ pub(crate) fn write_row(row: &Row, plan: &Plan, writer: &mut RowWriter<'_>) -> R
     writer.reserve(json.len());
     for (index, (name, value)) in fields.into_iter().enumerate() {
         // A migration that the plan has not seen yet may have moved the columns of a `*`.
-        let is_named = |at: &usize| plan.columns.get(*at).is_some_and(|column| column.name == name);
-        let place = std::iter::once(index).chain(0..plan.columns.len()).find(is_named);
+        let is_named = |at: &usize| plan.result_columns.get(*at).is_some_and(|column| column.name() == name);
+        let place = std::iter::once(index).chain(0..plan.result_columns.len()).find(is_named);
         let shape = place.and_then(|at| plan.shapes.get(at)).unwrap_or(&Shape::Plain);
         writer.field(&name, |out| write(value.get(), shape, out).map_err(unreadable))?;
     }

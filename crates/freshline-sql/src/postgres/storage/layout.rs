@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -48,7 +49,7 @@ impl Layout {
 
 /// A hash of some SQL that does not depend on its line ends.
 pub(crate) fn revision(sql: &str) -> String {
-    format!("{:016x}", xxh3_64(Vec::from_iter(sql.split_whitespace()).join(" ").as_bytes()))
+    format!("{:016x}", xxh3_64(sql.split_whitespace().join(" ").as_bytes()))
 }
 
 /// Creates the schema, or brings any earlier one up to date. It does nothing to one that is current.
@@ -80,10 +81,8 @@ fn routines() -> String {
 }
 
 fn all_routines() -> String {
-    jsonb(
-        &[names(LASTING, "CREATE OR REPLACE FUNCTION freshline."), Layout::current().routines.clone()]
-            .concat(),
-    )
+    let lasting = names(LASTING, "CREATE OR REPLACE FUNCTION freshline.");
+    jsonb(&[lasting, Layout::current().routines.clone()].concat())
 }
 
 fn drop_routines(names: &str) -> String {

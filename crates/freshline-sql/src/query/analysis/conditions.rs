@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::ptr;
 
+use derive_new::new;
 use sqlparser::ast::{Array, BinaryOperator, Expr, FunctionArgExpr, InTarget, Query, SetExpr, Value};
 
 use super::ast::{
@@ -25,6 +26,13 @@ pub(super) struct Resolutions<'a> {
     pub(super) subqueries: HashMap<*const Query, Subquery<'a>>,
 }
 
+impl<'a> Resolutions<'a> {
+    /// What `expr` means, if it is a name that can only be one column.
+    pub(super) fn column(&self, expr: &Expr) -> Option<&Reference<'a>> {
+        identifiers(expr).and(self.names.get(&ptr::from_ref(unwrapped(expr))))
+    }
+}
+
 pub(super) struct Subquery<'a> {
     pub(super) columns: Vec<Origin<'a>>,
     /// It gives no row unless some rows pass its WHERE. An aggregate without GROUP BY always gives one.
@@ -32,6 +40,7 @@ pub(super) struct Subquery<'a> {
 }
 
 /// Reads the conditions of one WHERE or ON.
+#[derive(new)]
 pub(super) struct Conditions<'r, 'a> {
     reading: &'r Reading<'a>,
     resolutions: &'r Resolutions<'a>,
@@ -39,19 +48,11 @@ pub(super) struct Conditions<'r, 'a> {
     /// The items whose rows the condition can rule out.
     items: &'r Items,
     /// What holds inside `x IN (SELECT …)`, even if that is only one side of an OR.
+    #[new(default)]
     inside_subqueries: Vec<Restriction<'a>>,
 }
 
 impl<'r, 'a> Conditions<'r, 'a> {
-    pub(super) fn new(
-        reading: &'r Reading<'a>,
-        resolutions: &'r Resolutions<'a>,
-        dialect: Dialect,
-        items: &'r Items,
-    ) -> Self {
-        Self { reading, resolutions, dialect, items, inside_subqueries: Vec::new() }
-    }
-
     /// All that follows from a condition that rows must pass.
     pub(super) fn restrictions(mut self, condition: &Expr) -> Vec<Restriction<'a>> {
         let mut found = self.condition(condition);
@@ -101,13 +102,10 @@ impl<'r, 'a> Conditions<'r, 'a> {
     }
 
     fn equality(&self, left: &Expr, right: &Expr) -> Vec<Restriction<'a>> {
-        let pairs = fields(left).into_iter().zip(fields(right));
+        let (left, right) = (fields(left), fields(right));
+        let pairs = left.iter().zip(&right).filter(|_| left.len() == right.len());
         let both_ways = pairs.flat_map(|(left, right)| [(left, right), (right, left)]);
-        let same_width = fields(left).len() == fields(right).len();
-        both_ways
-            .filter(|_| same_width)
-            .flat_map(|(column, value)| restrict(self.targets(column), self.values(value)))
-            .collect()
+        both_ways.flat_map(|(column, value)| restrict(self.targets(column), self.values(value))).collect()
     }
 
     /// `left IN (query)`. Rows on either side that match none on the other cannot make it true.
@@ -134,8 +132,7 @@ impl<'r, 'a> Conditions<'r, 'a> {
 
     /// The column that `expr` is, if it has no cast or only one that changes no value.
     fn reference(&self, expr: &Expr) -> Option<&'r Reference<'a>> {
-        let (name, cast) = (uncast(expr), cast_type(expr));
-        let reference = identifiers(name).and(self.resolutions.names.get(&ptr::from_ref(name)))?;
+        let (reference, cast) = (self.resolutions.column(uncast(expr))?, cast_type(expr));
         let is_kept = |cast| {
             let keeps = |it: &Origin<'a>| matches!(it, Origin::Column(slot) if keeps_value(cast, slot.column.spelling));
             self.dialect == Dialect::Postgres

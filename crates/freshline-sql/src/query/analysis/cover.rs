@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use derive_new::new;
 use sqlparser::ast::{BinaryOperator, Expr};
 
 use super::ast::{cast_type, has_parameter, is_constant, is_printable, on_own_table, operands, unwrapped};
@@ -14,7 +15,7 @@ use super::reading::{
     Clause, Comparand, Equality, Mention, Outermost, OutermostColumn, Place, Reading, Slot, Use,
 };
 use super::syntax;
-use crate::catalog::{Collation, Column, Dialect, Installed, Spelling, Watch, quote};
+use crate::catalog::{Collation, Column, Dialect, GROUP_COLUMNS, Installed, Spelling, Watch, quote};
 use crate::query::access::KeyRows;
 use crate::query::description::{Description, Parameter, UniqueIndex};
 use crate::query::key_query::{KeyQuery, KeySet};
@@ -32,8 +33,6 @@ const ROWS_PER_LITERAL: u64 = 10_000;
 /// From here on, the rows are too many to be worth fetching keys from.
 const TOO_MANY_ROWS: u64 = 1_000_000;
 
-/// The columns of one joint tag.
-const GROUP_COLUMNS: usize = 3;
 /// The sets of keys that one load fetches.
 const KEY_SETS: usize = 48;
 
@@ -78,6 +77,13 @@ struct UniqueLookup<'a> {
     terms: Vec<String>,
 }
 
+/// A set of keys that each load fetches.
+struct FetchedKeys {
+    set: usize,
+    /// Where they come from, for people.
+    from: String,
+}
+
 /// A clause all of whose values can be known.
 struct Usable<'r, 'a> {
     clause: &'r Clause<'a>,
@@ -95,44 +101,33 @@ impl<'a> Usable<'_, 'a> {
 }
 
 /// Covers the mentions of one reading.
+#[derive(new)]
 pub(super) struct Planner<'r, 'a> {
     reading: &'r Reading<'a>,
     description: &'r Description,
     parameters: &'r [Parameter],
     dialect: Dialect,
-    /// Whether a load may fetch keys. Otherwise only roots that the key gives are used.
-    learns: bool,
-    /// Whether columns can be added to the outermost SELECT, to learn the keys of the returned rows.
-    sees_returned: bool,
+    learning: Learning,
     /// Set if only the tags that triggers already write may be used.
     installed: Option<&'r BTreeMap<String, Installed>>,
+    #[new(value = "vec![None; reading.mentions.len()]")]
     covers: Vec<Option<Cover>>,
+    #[new(default)]
     keys: KeyQuery,
 }
 
 /// What the loads of a query can do besides running it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Learning {
+    /// Only roots that the key gives are used.
     Nothing,
+    /// They may fetch keys.
     Keys,
+    /// Columns can also be added to the outermost SELECT, to learn the keys of the returned rows.
     KeysAndReturnedRows,
 }
 
 impl<'r, 'a> Planner<'r, 'a> {
-    pub(super) fn new(
-        reading: &'r Reading<'a>,
-        description: &'r Description,
-        parameters: &'r [Parameter],
-        dialect: Dialect,
-        learning: Learning,
-        installed: Option<&'r BTreeMap<String, Installed>>,
-    ) -> Self {
-        let (learns, sees_returned) =
-            (learning != Learning::Nothing, learning == Learning::KeysAndReturnedRows);
-        let (covers, keys) = (vec![None; reading.mentions.len()], KeyQuery::default());
-        Self { reading, description, parameters, dialect, learns, sees_returned, installed, covers, keys }
-    }
-
     pub(super) fn plan(mut self) -> Covering {
         loop {
             let waiting = (0..self.covers.len()).filter(|index| self.covers[*index].is_none());
@@ -157,7 +152,7 @@ impl<'r, 'a> Planner<'r, 'a> {
         let is_root = |filter: &Expr| matches!(filter, Expr::BinaryOp { op: BinaryOperator::Eq, .. });
         // An equality on a column that has few values, such as a status, is no sign of few rows.
         let has_coarse_root =
-            mention.clauses.iter().flatten().any(|it| rows_per_value(it.column, mention) >= TOO_MANY_ROWS);
+            mention.equalities().any(|it| rows_per_value(it.column, mention) >= TOO_MANY_ROWS);
         mention.filters.iter().any(|filter| has_parameter(filter) && !(has_coarse_root && is_root(filter)))
     }
 
@@ -174,11 +169,8 @@ impl<'r, 'a> Planner<'r, 'a> {
         if let Some(UniqueLookup { key, terms }) = self.unique_lookup(index).filter(|_| cover.rows > 1) {
             let set =
                 self.keys.add(KeySet::selected(&quote(&key.name), &self.table(index), &terms, Vec::new()));
-            cover.found =
-                Some(self.matching(
-                    key,
-                    Values::Learned { set, from: "the row that its unique index finds".into() },
-                ));
+            let from = "the row that its unique index finds".into();
+            cover.found = Some(self.matching(key, Values::Learned { set, from }));
             cover.rows = 1;
         }
         if self.is_filtered_by_key(index) {
@@ -237,28 +229,20 @@ impl<'r, 'a> Planner<'r, 'a> {
             });
         }
         if let Some(watch) = watch {
-            let members = |joint: &BTreeSet<String>| {
-                joint
-                    .iter()
-                    .map(|name| group.iter().position(|it| named(it, name)))
-                    .collect::<Option<BTreeSet<_>>>()
-            };
+            let place = |name: &String| group.iter().position(|it| named(it, name));
+            let members = |joint: &BTreeSet<String>| joint.iter().map(place).collect::<Option<BTreeSet<_>>>();
             let joints = watch.groups.iter().filter_map(members).filter(|places| places.contains(&0));
             let places = joints.max_by_key(BTreeSet::len).unwrap_or_else(|| [0].into());
-            return Ok(Choice {
-                rows: best.rows,
-                clauses: places.into_iter().map(|place| group[place].clause).collect(),
-            });
+            let clauses = places.into_iter().map(|place| group[place].clause).collect();
+            return Ok(Choice { rows: best.rows, clauses });
         }
         // A flag would only make the triggers log more, and many values would multiply the tags.
         let adds_much = |it: &&&Usable<'r, 'a>| {
             it.values <= ROWS_PER_TEXT && it.only_column().is_some_and(|it| it.spelling != Spelling::Boolean)
         };
         let others = group.iter().skip(1).filter(adds_much).take(GROUP_COLUMNS - 1);
-        Ok(Choice {
-            rows: best.rows,
-            clauses: [best].into_iter().chain(others.copied()).map(|it| it.clause).collect(),
-        })
+        let clauses = [best].into_iter().chain(others.copied()).map(|it| it.clause).collect();
+        Ok(Choice { rows: best.rows, clauses })
     }
 
     /// Sizes up a clause. The error is why it cannot be used, if that is worth telling.
@@ -308,7 +292,7 @@ impl<'r, 'a> Planner<'r, 'a> {
                     (Some(rows).filter(|rows| *rows < TOO_MANY_ROWS).ok_or_else(why)?, false)
                 }
             };
-            if !(is_known || self.learns && has_room) {
+            if !(is_known || self.learning != Learning::Nothing && has_room) {
                 return Err(None);
             }
             let per_value = self.rows_per_comparand(index, column, comparand);
@@ -329,11 +313,10 @@ impl<'r, 'a> Planner<'r, 'a> {
             it.column.name == column.name
                 && matches!(&it.comparand, Comparand::Constant(other) if other == value)
         };
-        let is_rooted = |other: &&Mention<'a>| other.clauses.iter().flatten().any(is_same_root);
-        let is_joined = |name: &String| {
-            let mut equalities = mention.clauses.iter().flatten();
-            equalities.any(|it| it.column.name == *name && matches!(it.comparand, Comparand::Column { .. }))
-        };
+        let is_rooted = |other: &&Mention<'a>| other.equalities().any(is_same_root);
+        let is_edge = |it: &&Equality<'a>| matches!(it.comparand, Comparand::Column { .. });
+        let is_joined =
+            |name: &String| mention.equalities().filter(is_edge).any(|it| it.column.name == *name);
         let is_link = |key: &Vec<String>| matches!(&key[..], [one, other] | [other, one] if *one == column.name && is_joined(other));
         if usual == 1 {
             usual
@@ -365,7 +348,7 @@ impl<'r, 'a> Planner<'r, 'a> {
             };
             let name = cast(&quote(&column.name), "");
             let dialect = self.dialect;
-            let mut among = |set: usize, from: String| {
+            let mut among = |FetchedKeys { set, from }| {
                 cover.uses.push(set);
                 let keys = KeyQuery::name(set);
                 let test = match dialect {
@@ -386,25 +369,21 @@ impl<'r, 'a> Planner<'r, 'a> {
                             from: expr.to_string(),
                         },
                     };
-                    (
-                        values,
-                        is_printable(expr).then(|| format!("{name} = {}", cast(&format!("({expr})"), ""))),
-                    )
+                    let value = cast(&format!("({expr})"), "");
+                    (values, is_printable(expr).then(|| format!("{name} = {value}")))
                 }
-                Comparand::Element(part) => (
-                    Values::Elements(*part),
-                    Some(match self.dialect {
-                        Dialect::Postgres => {
-                            format!("{name} = ANY ({})", cast(&format!("${}", part + 1), "[]"))
-                        }
-                        Dialect::Sqlite => format!("{name} IN (SELECT +value FROM json_each(${}))", part + 1),
-                    }),
-                ),
-                Comparand::Rows(call) => among(self.keys.add(KeySet::rows_of(call)), call.to_string()),
-                Comparand::Column { slot, outermost } => {
-                    let (set, from) = self.edge(index, *slot, outermost.as_ref());
-                    among(set, from)
+                Comparand::Element(part) => {
+                    let list = format!("${}", part + 1);
+                    let test = match dialect {
+                        Dialect::Postgres => format!("{name} = ANY ({})", cast(&list, "[]")),
+                        Dialect::Sqlite => format!("{name} IN (SELECT +value FROM json_each({list}))"),
+                    };
+                    (Values::Elements(*part), Some(test))
                 }
+                Comparand::Rows(call) => {
+                    among(FetchedKeys { set: self.keys.add(KeySet::rows_of(call)), from: call.to_string() })
+                }
+                Comparand::Column { slot, outermost } => among(self.edge(index, *slot, outermost.as_ref())),
             };
             matches.push(self.matching(column, values));
             tests.push(test);
@@ -416,31 +395,18 @@ impl<'r, 'a> Planner<'r, 'a> {
         matches
     }
 
-    /// The key set for the values of `source` that can meet the mention `index`, and what to call it.
-    fn edge(
-        &mut self,
-        index: usize,
-        source: Slot<'a>,
-        outermost: Option<&OutermostColumn>,
-    ) -> (usize, String) {
-        let name = format!(
-            "{}.{}",
-            self.reading.mentions[source.mention].table,
-            self.dialect.spell(&source.column.name)
-        );
-        if let Some(column) = self.returned_column(&self.reading.mentions[index], outermost) {
-            return (
-                self.keys.add(KeySet::Returned(column.sql.clone())),
-                format!("{name} in the returned rows"),
-            );
+    /// The key set for the values of `source` that can meet the mention `index`.
+    fn edge(&mut self, index: usize, source: Slot<'a>, outermost: Option<&OutermostColumn>) -> FetchedKeys {
+        let Slot { mention, column } = source;
+        let from = format!("{}.{}", self.reading.mentions[mention].table, self.dialect.spell(&column.name));
+        if let Some(returned) = self.returned_column(&self.reading.mentions[index], outermost) {
+            let set = self.keys.add(KeySet::Returned(returned.sql.clone()));
+            return FetchedKeys { set, from: format!("{from} in the returned rows") };
         }
-        let (conditions, uses) = self.covers[source.mention]
-            .as_ref()
-            .map(|it| (it.conditions.clone(), it.uses.clone()))
-            .unwrap_or_default();
-        let set =
-            KeySet::selected(&quote(&source.column.name), &self.table(source.mention), &conditions, uses);
-        (self.keys.add(set), name)
+        let cover = self.covers[mention].as_ref();
+        let (conditions, uses) = cover.map(|it| (&it.conditions[..], it.uses.clone())).unwrap_or_default();
+        let set = KeySet::selected(&quote(&column.name), &self.table(mention), conditions, uses);
+        FetchedKeys { set: self.keys.add(set), from }
     }
 
     /// The outermost column, if `mention` only matters for the rows that were returned, and those give its values.
@@ -450,7 +416,7 @@ impl<'r, 'a> Planner<'r, 'a> {
         column: Option<&'c OutermostColumn>,
     ) -> Option<&'c OutermostColumn> {
         let Outermost { joins, columns, .. } =
-            self.reading.outermost.as_ref().filter(|_| self.sees_returned)?;
+            self.reading.outermost.as_ref().filter(|_| self.learning == Learning::KeysAndReturnedRows)?;
         let column = column.filter(|column| columns.iter().any(|(it, _)| it == *column));
         // Inside the mention's own join, a row can be dropped before it is returned.
         let is_inside = |column: &OutermostColumn| matches!(mention.place, Place::Join(own) if joins[own].items.contains(&column.item));
@@ -465,15 +431,15 @@ impl<'r, 'a> Planner<'r, 'a> {
             !self.reading.hides_rows && (cover.clauses.is_ok() || self.reading.mentions.len() == 1);
         let is_narrow = cover.found.is_none() && cover.rows <= 1
             || cover.uses.iter().any(|set| self.keys.sets()[*set].is_returned());
-        if !self.sees_returned || !only_shows || mention.row_use == Use::Decides || returns_all || is_narrow {
+        let sees_returned = self.learning == Learning::KeysAndReturnedRows;
+        if !sees_returned || !only_shows || mention.row_use == Use::Decides || returns_all || is_narrow {
             return None;
         }
         let key = row_key(mention).filter(|key| self.has_tag(mention, key))?;
         let is_key = |slot: Slot<'a>| slot.mention == index && slot.column.name == key.name;
-        let (column, _) = outermost
-            .columns
-            .iter()
-            .find(|(_, origin)| self.reading.only_column(*origin).is_some_and(is_key))?;
+        let mut columns = outermost.columns.iter();
+        let (column, _) =
+            columns.find(|(_, origin)| self.reading.only_column(*origin).is_some_and(is_key))?;
         let set = self.keys.add(KeySet::Returned(column.sql.clone()));
         Some(self.matching(key, Values::Learned { set, from: "the returned rows".into() }))
     }
@@ -481,7 +447,7 @@ impl<'r, 'a> Planner<'r, 'a> {
     /// The mention's key and the terms that find its row, if they fix every column of a unique index that has no tags.
     fn unique_lookup(&self, index: usize) -> Option<UniqueLookup<'a>> {
         let mention = &self.reading.mentions[index];
-        let learns = self.learns && mention.key_rows != KeyRows::Unrelated;
+        let learns = self.learning != Learning::Nothing && mention.key_rows != KeyRows::Unrelated;
         let key = row_key(mention)
             .filter(|key| learns && mention.relation.is_unique(&key.name) && self.has_tag(mention, key))?;
         let parse = |sql: &str| syntax::parse_expression(self.dialect, sql);
@@ -546,9 +512,7 @@ fn row_key<'a>(mention: &Mention<'a>) -> Option<&'a Column> {
     let columns = mention.relation.primary_key.iter().filter_map(|name| mention.relation.column(name));
     let is_root = |column: &Column| {
         mention
-            .clauses
-            .iter()
-            .flatten()
+            .equalities()
             .any(|it| it.column.name == column.name && !matches!(it.comparand, Comparand::Column { .. }))
     };
     // An inheritance child may let the key be NULL.

@@ -2,8 +2,6 @@
 //!
 //! Each of its rows stands for one row of that table, so the table's other columns only show, as in a plain SELECT.
 
-use std::ptr;
-
 use sqlparser::ast::{Expr, GroupByExpr, OrderByKind, Select};
 
 use super::ast::{function_name, identifiers, unwrapped};
@@ -75,8 +73,7 @@ pub(super) fn plain_columns<'a>(list: &[Expr], resolutions: &Resolutions<'a>) ->
         Expr::Function(call) => is_among("rollup cube", &function_name(call)),
         other => matches!(other, Expr::GroupingSets(_) | Expr::Cube(_) | Expr::Rollup(_) | Expr::Tuple(_)),
     });
-    let column = |it: &Expr| identifiers(it).and(resolutions.names.get(&ptr::from_ref(unwrapped(it))));
-    list.iter().filter(|_| !has_sets).filter_map(column).map(|it| it.origin).collect()
+    list.iter().filter(|_| !has_sets).filter_map(|it| resolutions.column(it)).map(|it| it.origin).collect()
 }
 
 fn key_names_one_row(relation: &Relation, dialect: Dialect) -> bool {

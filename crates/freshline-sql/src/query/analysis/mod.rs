@@ -80,12 +80,7 @@ pub(crate) fn analyse(
     let query = description.outline.as_deref().and_then(|text| syntax::parse(dialect, text));
     let findings = query.and_then(|query| reader::read(query, description, catalog).ok());
     let findings = findings.filter(|found| counts_agree(&found.reading, description));
-    let any = || Parameter {
-        type_name: "any".into(),
-        type_oid: 0,
-        spelling: Spelling::Untyped(Collation::Exact),
-        element: None,
-    };
+    let any = || Parameter::new("any", Spelling::Untyped(Collation::Exact));
     let inferred = |index| findings.as_ref()?.inferred.get(index);
     let parameters = description.parameters.iter().cloned().enumerate();
     let mut analysis = Analysis {
@@ -231,12 +226,10 @@ fn reconcile<'a>(
             let is_unseen = |name: &str| unknown.is_some() || !seen.contains(name);
             for column in mention.relation.columns.iter().filter(|column| is_unseen(&column.name)) {
                 if read.names().map_or(!saw_row || unknown.is_some(), |names| names.contains(&column.name)) {
-                    match column.is_virtual {
-                        true => {
-                            mention.row_use =
-                                mention.row_use.max(if saw_row { Use::Nothing } else { Use::Decides })
-                        }
-                        false => drop(mention.uses.insert(&column.name, Use::Decides)),
+                    if !column.is_virtual {
+                        mention.uses.insert(&column.name, Use::Decides);
+                    } else if !saw_row {
+                        mention.row_use = Use::Decides;
                     }
                 }
             }

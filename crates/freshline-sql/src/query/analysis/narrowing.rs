@@ -1,17 +1,18 @@
 //! Applies the WHERE and the ONs of one SELECT to the tables that it mentions.
 
 use std::ops::Range;
-use std::ptr;
 
+use derive_new::new;
 use sqlparser::ast::{BinaryOperator, Expr, FunctionArgExpr, InTarget};
 
-use super::ast::{self, has, identifiers, operands, unwrapped};
+use super::ast::{self, has, identifiers, operands};
 use super::conditions::{Conditions, Resolutions};
 use super::reading::{Origin, Reading, Restriction, Unreadable, compare_alike};
 use super::scope::{Items, LeftJoin, Reference, Scope};
 use crate::catalog::Dialect;
 
 /// Adds to each mention the clauses and filters that its rows must pass.
+#[derive(new)]
 pub(super) struct Narrowing<'r, 'a> {
     reading: &'r mut Reading<'a>,
     scope: &'r mut Scope<'a>,
@@ -19,16 +20,7 @@ pub(super) struct Narrowing<'r, 'a> {
     dialect: Dialect,
 }
 
-impl<'r, 'a> Narrowing<'r, 'a> {
-    pub(super) fn new(
-        reading: &'r mut Reading<'a>,
-        scope: &'r mut Scope<'a>,
-        resolutions: &'r Resolutions<'a>,
-        dialect: Dialect,
-    ) -> Self {
-        Self { reading, scope, resolutions, dialect }
-    }
-
+impl<'a> Narrowing<'_, 'a> {
     /// Notes what follows from a condition that the rows of some items of the current SELECT must pass.
     pub(super) fn restrict(&mut self, condition: &Expr, range: Range<usize>) {
         let items = Items { scope: self.scope.id, range };
@@ -55,9 +47,9 @@ impl<'r, 'a> Narrowing<'r, 'a> {
         for LeftJoin { item, if_inner } in std::mem::take(&mut self.scope.left_joins) {
             let right = Items { scope: self.scope.id, range: item..item + 1 };
             let is_not_null = |term: &Expr| match term {
-                Expr::IsNotNull(value) => identifiers(value)
-                    .and(self.resolutions.names.get(&ptr::from_ref(unwrapped(value))))
-                    .is_some_and(|column| right.has(column)),
+                Expr::IsNotNull(value) => {
+                    self.resolutions.column(value).is_some_and(|column| right.has(column))
+                }
                 _ => false,
             };
             let is_compared = |it: &Restriction<'a>| Some(it.mention) == self.scope.items[item].mention;
@@ -111,21 +103,17 @@ impl<'r, 'a> Narrowing<'r, 'a> {
     fn only_mention(&self, term: &Expr, items: &Items) -> Option<usize> {
         let found = std::cell::Cell::new(None);
         let is_foreign = |expr: &Expr| match expr {
-            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
-                match self.resolutions.names.get(&ptr::from_ref(expr)) {
-                    Some(reference @ Reference { origin: Origin::Column(slot), .. })
-                        if items.has(reference) =>
-                    {
-                        let is_renamed = !identifiers(expr)
-                            .and_then(|it| it.last())
-                            .is_some_and(|it| self.dialect.same(&self.dialect.fold(it), &slot.column.name));
-                        is_renamed
-                            || self.scope.items[reference.item].is_nullable
-                            || found.replace(Some(slot.mention)).is_some_and(|other| other != slot.mention)
-                    }
-                    _ => true,
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => match self.resolutions.column(expr) {
+                Some(reference @ Reference { origin: Origin::Column(slot), .. }) if items.has(reference) => {
+                    let is_renamed = !identifiers(expr)
+                        .and_then(|it| it.last())
+                        .is_some_and(|it| self.dialect.same(&self.dialect.fold(it), &slot.column.name));
+                    is_renamed
+                        || self.scope.items[reference.item].is_nullable
+                        || found.replace(Some(slot.mention)).is_some_and(|other| other != slot.mention)
                 }
-            }
+                _ => true,
+            },
             Expr::Function(call) => ast::arguments(call).any(|it| !matches!(it, FunctionArgExpr::Expr(_))),
             other => matches!(
                 other,

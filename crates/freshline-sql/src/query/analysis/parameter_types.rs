@@ -1,11 +1,10 @@
 //! Works out the types of parameters from what they are compared with, since SQLite gives them none.
 
 use std::collections::BTreeMap;
-use std::ptr;
 
 use sqlparser::ast::{BinaryOperator, Expr, FunctionArgExpr, InTarget};
 
-use super::ast::{self, function_name, identifiers, parameter, unwrapped};
+use super::ast::{self, function_name, parameter, unwrapped};
 use super::conditions::Resolutions;
 use super::reading::{Origin, Reading, Slot};
 use crate::catalog::{Collation, SQLITE_TIME_FUNCTIONS, Spelling};
@@ -50,9 +49,8 @@ impl ParameterTypes {
             _ => return,
         };
         for (column, value) in pairs {
-            let reference = identifiers(column).and(resolutions.names.get(&ptr::from_ref(unwrapped(column))));
             // The branches of a set operation have a provenance only if their columns compare alike.
-            let copied = reference.and_then(|it| reading.provenance(it.origin));
+            let copied = resolutions.column(column).and_then(|it| reading.provenance(it.origin));
             if let Some([Origin::Column(Slot { column, .. }), ..]) = copied.as_deref() {
                 self.set(value, &column.type_name, column.spelling);
             }
@@ -63,12 +61,7 @@ impl ParameterTypes {
     pub(super) fn set(&mut self, expr: &Expr, type_name: &str, spelling: Spelling) {
         if let Some(part) = parameter(expr) {
             let type_name = if type_name.is_empty() { "any" } else { type_name };
-            self.0.entry(part).or_insert(Parameter {
-                type_name: type_name.into(),
-                type_oid: 0,
-                spelling,
-                element: None,
-            });
+            self.0.entry(part).or_insert(Parameter::new(type_name, spelling));
         }
     }
 }

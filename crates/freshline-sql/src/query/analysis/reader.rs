@@ -192,12 +192,7 @@ impl<'a> Reader<'_, 'a> {
 
     /// `order` is the ORDER BY of `query` if that is this SELECT's own, and not a set operation's.
     fn select(&mut self, select: &Select, query: &Query, order: Option<&OrderBy>) -> Result<Rows<'a>> {
-        if self.selects == SELECTS {
-            return Err(Unreadable);
-        }
-        let (id, outer_place) = (self.selects, self.place);
-        self.selects += 1;
-        self.scopes.push(Scope { id, ..Scope::default() });
+        let (id, outer_place) = (self.open_scope(Vec::new())?, self.place);
         for from in &select.from {
             // To SQLite a comma is a join like any other, so a later join's left side is all that came before.
             let first = if self.dialect == Dialect::Sqlite { 0 } else { self.scope().items.len() };
@@ -468,11 +463,8 @@ impl<'a> Reader<'_, 'a> {
         let column = if self.dialect == Dialect::Sqlite { "value" } else { "unnest" };
         let named =
             element.map(|part| NamedColumn { name: Some(column.into()), origin: Origin::Element(part) });
-        Ok(Item {
-            name,
-            columns: Columns { named: named.into_iter().collect(), is_open: true },
-            ..Item::default()
-        })
+        let columns = Columns { named: named.into_iter().collect(), is_open: true };
+        Ok(Item { name, columns, ..Item::default() })
     }
 
     /// A table, a view or a CTE.
@@ -568,14 +560,15 @@ impl<'a> Reader<'_, 'a> {
         }
     }
 
-    /// Puts one item in reach of what is read next.
-    fn open_scope(&mut self, item: Item<'a>) -> Result<()> {
-        if self.selects == SELECTS {
+    /// Begins a SELECT, or a definition that is read like one, with these items in reach. It gives the scope's id.
+    fn open_scope(&mut self, items: Vec<Item<'a>>) -> Result<usize> {
+        let id = self.selects;
+        if id == SELECTS {
             return Err(Unreadable);
         }
-        self.scopes.push(Scope { id: self.selects, items: vec![item], ..Scope::default() });
+        self.scopes.push(Scope { id, items, ..Scope::default() });
         self.selects += 1;
-        Ok(())
+        Ok(id)
     }
 
     /// Reads the policies of a table that has just been mentioned, as if they were a WHERE on that table alone.
@@ -601,14 +594,10 @@ impl<'a> Reader<'_, 'a> {
             origin: Origin::Column(Slot { mention: index, column }),
         });
         let columns = Columns { named: named.collect(), is_open: false };
+        let table = Item { name: relation.name.clone(), columns, mention: Some(index), ..Item::default() };
         self.apart(self.caller.clone(), |reader| {
             reader.expand(&mut condition);
-            reader.open_scope(Item {
-                name: relation.name.clone(),
-                columns,
-                mention: Some(index),
-                ..Item::default()
-            })?;
+            reader.open_scope(vec![table])?;
             reader.decide_by(&condition)?;
             reader.narrowing().restrict(&condition, 0..1);
             Ok(())
@@ -625,12 +614,10 @@ impl<'a> Reader<'_, 'a> {
             return Ok(());
         };
         let argument = NamedColumn { name: Some(UNKNOWN_ARGUMENT.into()), origin: Origin::Unknown };
+        let columns = Columns { named: vec![argument], is_open: false };
         self.apart(self.caller.in_routine(routine), |reader| {
             reader.expand(&mut body);
-            reader.open_scope(Item {
-                columns: Columns { named: vec![argument], is_open: false },
-                ..Item::default()
-            })?;
+            reader.open_scope(vec![Item { columns, ..Item::default() }])?;
             let columns = reader.query(&body)?.columns;
             reader.found.reading.mark_all(columns.origins(), Use::Decides);
             Ok(())

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use derive_new::new;
 use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Location;
 
@@ -43,6 +44,12 @@ pub(super) enum Origin<'a> {
     /// An element of the list that this part of the key is.
     Element(usize),
     Unknown,
+}
+
+impl<'a> Origin<'a> {
+    fn slot(self) -> Option<Slot<'a>> {
+        if let Self::Column(slot) = self { Some(slot) } else { None }
+    }
 }
 
 /// One result column of a SELECT or of a set operation.
@@ -112,7 +119,7 @@ pub(super) enum Place {
 }
 
 /// One place where a query names a table. A view or a CTE that is used twice gives two of each.
-#[derive(Debug)]
+#[derive(Debug, new)]
 pub(super) struct Mention<'a> {
     pub(super) table: &'a str,
     pub(super) relation: &'a Relation,
@@ -120,28 +127,28 @@ pub(super) struct Mention<'a> {
     pub(super) written_at: Option<Location>,
     pub(super) place: Place,
     /// By column name.
+    #[new(default)]
     pub(super) uses: BTreeMap<&'a str, Use>,
     /// The use of the row as one value.
+    #[new(default)]
     pub(super) row_use: Use,
+    #[new(default)]
     pub(super) clauses: Vec<Clause<'a>>,
     /// Conditions on its own columns alone, under their bare names. A row that fails one cannot affect the answer.
+    #[new(default)]
     pub(super) filters: Vec<Expr>,
     /// Which of the rows that this mention sees a key query would see.
+    #[new(default)]
     pub(super) key_rows: KeyRows,
     /// The mentions inside its policies, by their indexes.
+    #[new(default)]
     pub(super) in_policies: Range<usize>,
 }
 
 impl<'a> Mention<'a> {
-    /// A mention of which nothing is known yet.
-    pub(super) fn new(
-        table: &'a str,
-        relation: &'a Relation,
-        written_at: Option<Location>,
-        place: Place,
-    ) -> Self {
-        let (uses, row_use, clauses, filters, key_rows, in_policies) = Default::default();
-        Self { table, relation, written_at, place, uses, row_use, clauses, filters, key_rows, in_policies }
+    /// The equalities of all its clauses.
+    pub(super) fn equalities(&self) -> impl Iterator<Item = &Equality<'a>> {
+        self.clauses.iter().flatten()
     }
 
     /// Whether a key query on this mention's table finds every row that can matter to the mention `other`.
@@ -236,10 +243,8 @@ impl<'a> Reading<'a> {
             let is_copy =
                 |output: &usize| matches!(self.outputs[*output].copies[..], [it] if is_same(it, *origin));
             let index = self.result.iter().position(is_copy).filter(|_| self.result.len() == width)?;
-            Some((
-                column.sql.clone(),
-                ShownColumn { index, spelling: self.only_column(*origin)?.column.spelling },
-            ))
+            let spelling = self.only_column(*origin)?.column.spelling;
+            Some((column.sql.clone(), ShownColumn { index, spelling }))
         };
         let shown: BTreeMap<_, _> =
             self.outermost.iter().flat_map(|it| &it.columns).filter_map(locate).collect();
@@ -257,10 +262,7 @@ impl<'a> Reading<'a> {
     /// The columns that a condition on this value holds for.
     pub(super) fn targets(&self, origin: Origin<'a>) -> Vec<Slot<'a>> {
         let origins = self.follow(origin, |output| output.passes_conditions).unwrap_or_default();
-        origins
-            .into_iter()
-            .filter_map(|it| if let Origin::Column(slot) = it { Some(slot) } else { None })
-            .collect()
+        origins.into_iter().filter_map(Origin::slot).collect()
     }
 
     /// The one column that a value is a copy of.
@@ -282,8 +284,7 @@ impl<'a> Reading<'a> {
             }
         }
         // A set operation converts its branches to one type, which could make unequal values equal.
-        let spelling =
-            |it: &Origin<'a>| if let Origin::Column(slot) = it { Some(slot.column.spelling) } else { None };
+        let spelling = |it: &Origin<'a>| Some(it.slot()?.column.spelling);
         let alike = |pair: &[Origin<'a>]| {
             spelling(&pair[0]).zip(spelling(&pair[1])).is_some_and(|(one, other)| compare_alike(one, other))
         };

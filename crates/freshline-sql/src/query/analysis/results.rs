@@ -23,7 +23,7 @@ pub(super) fn copied<'a>(
         Expr::UnaryOp { op: UnaryOperator::Plus, expr } if dialect == Dialect::Sqlite => &**expr,
         _ => expr,
     };
-    let reference = identifiers(plain).and(resolutions.names.get(&ptr::from_ref(unwrapped(plain))))?;
+    let reference = resolutions.column(plain)?;
     let is_unchanged = ptr::eq(plain, expr) || matches!(reference.origin, Origin::Element(_));
     // A condition on a subquery's result says nothing of an outer row that it copies.
     (is_unchanged && reference.scope == scope.id).then_some(reference.origin)

@@ -193,13 +193,8 @@ impl<'a> Scope<'a> {
     pub(super) fn row(&self, item: usize) -> Vec<Reference<'a>> {
         let row =
             NamedColumn { name: None, origin: self.items[item].mention.map_or(Origin::Unknown, Origin::Row) };
-        self.items[item]
-            .columns
-            .named
-            .iter()
-            .chain([&row])
-            .map(|column| self.reference(item, column))
-            .collect()
+        let columns = self.items[item].columns.named.iter().chain([&row]);
+        columns.map(|column| self.reference(item, column)).collect()
     }
 }
 

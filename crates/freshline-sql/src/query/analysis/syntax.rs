@@ -5,8 +5,8 @@
 //! database wrote the text itself, or has confirmed that [`restate`] kept the meaning.
 
 use sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
-    Query, Statement, Value,
+    BinaryOperator, CreateIndex, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    ObjectName, Query, Statement, Value,
 };
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
@@ -35,11 +35,14 @@ pub(super) fn parse_expression(dialect: Dialect, sql: &str) -> Option<Expr> {
     parse_with(dialect, sql, Parser::parse_expr)
 }
 
+fn parse_index(sql: &str) -> Option<CreateIndex> {
+    let parsed = parse_with(Dialect::Sqlite, sql, Parser::parse_statement)?;
+    if let Statement::CreateIndex(index) = parsed { Some(index) } else { None }
+}
+
 /// The keys and the predicate in SQLite's CREATE UNIQUE INDEX.
 pub(crate) fn unique_index(sql: &str) -> Option<UniqueIndex> {
-    let Statement::CreateIndex(index) = parse_with(Dialect::Sqlite, sql, Parser::parse_statement)? else {
-        return None;
-    };
+    let index = parse_index(sql)?;
     let keys = index.columns.iter().map(|key| key.column.expr.to_string()).collect();
     // The parser may group the terms of a predicate wrongly, so one with an OR is not relied on.
     let predicate = index.predicate.map(|it| it.to_string());
@@ -56,9 +59,7 @@ pub(crate) struct IndexedCall {
 /// The member at `place`, if it is such a call. Only functions are
 /// known that a trigger may call anywhere, and whose result depends on neither affinity nor collation.
 pub(crate) fn call_in_index(sql: &str, place: usize) -> Option<IndexedCall> {
-    let Statement::CreateIndex(index) = parse_with(Dialect::Sqlite, sql, Parser::parse_statement)? else {
-        return None;
-    };
+    let index = parse_index(sql)?;
     let mut member = &index.columns.get(place)?.column.expr;
     while let Expr::Nested(inner) | Expr::Collate { expr: inner, .. } = member {
         member = inner;
@@ -74,11 +75,8 @@ pub(crate) fn call_in_index(sql: &str, place: usize) -> Option<IndexedCall> {
         _ => return None,
     };
     let function = ["lower", "upper", "trim"].into_iter().find(|known| name.eq_ignore_ascii_case(known))?;
-    if let Expr::Identifier(column) = argument {
-        Some(IndexedCall { function, column: column.value.clone() })
-    } else {
-        None
-    }
+    let Expr::Identifier(column) = argument else { return None };
+    Some(IndexedCall { function, column: column.value.clone() })
 }
 
 fn parse_with<T>(

@@ -6,17 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use freshline_core::{Error, Result};
+use freshline_core::{Error, Result, ResultColumn};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::{Connection, OptionalExtension};
 
-use crate::catalog::{Catalog, Dialect, Field, Kind, ROWID_NAMES, Relation, quote};
+use crate::catalog::{Catalog, Dialect, Kind, ROWID_NAMES, Relation, quote};
 use crate::query::{
     ColumnSet, Description, UniqueIndex, Usage, after_keyword, analysis, bad_parameter, changing, is_among,
     not_a_select, parameter_index, refused, unused_parameter,
 };
-use crate::sqlite::connection::{Outcome, clock, is_statements_fault};
+use crate::sqlite::connection::{Outcome, clock, objection};
 
 /// The table-valued functions that read nothing but their arguments.
 const JSON_TABLES: &str = "json_each json_tree jsonb_each jsonb_tree";
@@ -46,9 +47,7 @@ pub(crate) fn describe(db: &mut Connection, sql: &str, catalog: &Catalog) -> Out
     match describe_select(db, sql, catalog) {
         Ok(described) => Ok(described),
         Err(rusqlite::Error::MultipleStatement | rusqlite::Error::Empty) => Ok(Err(not_a_select())),
-        Err(rusqlite::Error::SqlInputError { msg, .. }) => Ok(Err(refused(&msg))),
-        Err(error) if is_statements_fault(&error) => Ok(Err(refused(&error.to_string()))),
-        Err(error) => Err(error.into()),
+        Err(error) => Ok(Err(refused(&objection(error)?))),
     }
 }
 
@@ -74,7 +73,7 @@ fn describe_select(
         Ok(count) => vec![None; count],
         Err(error) => return Ok(Err(error)),
     };
-    let columns = statement.columns().map(|it| Field::new(it.name(), it.decl_type().unwrap_or_default()));
+    let columns = statement.columns().map(|it| ResultColumn::new(it.name(), 0));
     let mut description = Description { parameters, columns: columns.collect(), ..Description::default() };
     drop(statement);
 
@@ -126,11 +125,9 @@ fn outline(db: &Connection, sql: &str) -> Option<String> {
 fn unique_indexes(db: &Connection, table: &str) -> rusqlite::Result<Vec<UniqueIndex>> {
     let sql =
         "SELECT sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = ?1 AND sql LIKE 'CREATE UNIQUE %'";
-    let written = db
-        .prepare_cached(sql)?
-        .query_map([table], |row| row.get(0))?
-        .collect::<rusqlite::Result<Vec<String>>>()?;
-    Ok(written.iter().filter_map(|sql| analysis::unique_index(sql)).collect())
+    let mut statement = db.prepare_cached(sql)?;
+    let written = statement.query_map([table], |row| row.get::<_, String>(0))?;
+    written.filter_map_ok(|sql| analysis::unique_index(&sql)).collect()
 }
 
 /// Prepares a statement and throws it away.
@@ -188,7 +185,7 @@ fn find<'a>(catalog: &'a Catalog, name: &str) -> Option<(&'a str, &'a Relation)>
 
 fn views<'a>(accesses: &Accesses, catalog: &'a Catalog) -> Vec<&'a Relation> {
     let names: BTreeSet<_> = accesses.columns.keys().chain(&accesses.accessors).collect();
-    let relations = names.into_iter().filter_map(|name| Some(find(catalog, name)?.1));
+    let relations = names.into_iter().filter_map(|name| find(catalog, name)).map(|(_, relation)| relation);
     relations.filter(|relation| relation.kind == Kind::View).collect()
 }
 

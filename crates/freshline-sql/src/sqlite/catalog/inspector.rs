@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use derive_new::new;
 use freshline_core::Result;
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -15,17 +16,16 @@ use crate::query::{Descriptions, Inquiry, Inspection, Inspector};
 use crate::sqlite::connection::{File, Outcome};
 use crate::sqlite::storage::Backup;
 
+#[derive(new)]
 pub(crate) struct SqliteInspector {
     file: Arc<File>,
+    #[new(default)]
     may_fail_midway: AtomicBool,
+    #[new(default)]
     backup: Mutex<Option<Arc<Backup>>>,
 }
 
 impl SqliteInspector {
-    pub(crate) fn new(file: Arc<File>) -> Arc<Self> {
-        Arc::new(Self { file, may_fail_midway: AtomicBool::default(), backup: Mutex::default() })
-    }
-
     /// Whether any schema so far had a trigger that [may fail midway](Inventory::may_fail_midway).
     pub(crate) fn may_fail_midway(&self) -> bool {
         self.may_fail_midway.load(Ordering::Acquire)

@@ -4,15 +4,11 @@ use freshline_core::{Error, Result};
 use rusqlite::ErrorCode;
 
 /// An [`Error`] that `?` can make from the errors of the driver and of JSON.
-pub(crate) struct Failure(pub(crate) Error);
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct Failure(#[from] pub(crate) Error);
 
 pub(crate) type Outcome<T> = std::result::Result<T, Failure>;
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
 
 impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Self {
@@ -56,6 +52,15 @@ pub(crate) fn check_format(format: i64, newest: i64) -> Result<()> {
 pub(crate) fn is_statements_fault(error: &rusqlite::Error) -> bool {
     use ErrorCode::{TooBig, TypeMismatch, Unknown};
     matches!(error.sqlite_error_code(), None | Some(Unknown | TooBig | TypeMismatch))
+}
+
+/// SQLite's objection to a statement. Any other error stays one.
+pub(crate) fn objection(error: rusqlite::Error) -> Outcome<String> {
+    match error {
+        rusqlite::Error::SqlInputError { msg, .. } => Ok(msg),
+        error if is_statements_fault(&error) => Ok(error.to_string()),
+        error => Err(error.into()),
+    }
 }
 
 pub(crate) fn not_installed() -> Error {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use freshline_core::{Error, Result};
+use getset::Getters;
 use parking_lot::{Condvar, Mutex};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
@@ -22,8 +23,10 @@ const LONGEST_WAIT_FOR_IDLE: Duration = Duration::from_millis(100);
 /// The most threads that can read the cursor at once.
 const WATCHERS: usize = 16;
 
+#[derive(Getters)]
 pub(crate) struct File {
     /// Absolute, with links left in, so that a link that is pointed elsewhere is followed.
+    #[getset(get = "pub(crate)")]
     path: PathBuf,
     /// The [`inode`] of the file that new connections open.
     current: AtomicU64,
@@ -63,19 +66,8 @@ impl File {
             ))
         })?;
         let (current, most_idle) = (inode(&metadata).into(), max_loads.saturating_add(2));
-        Ok(Arc::new(Self {
-            path,
-            current,
-            idle: Mutex::default(),
-            most_idle,
-            returned: Condvar::new(),
-            opening_time: Mutex::default(),
-            watchers: Default::default(),
-        }))
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
+        let (idle, returned, opening_time, watchers) = Default::default();
+        Ok(Arc::new(Self { path, current, idle, most_idle, returned, opening_time, watchers }))
     }
 
     /// Equal in all processes that share this very file. A copy has another, even at the same path on another machine.

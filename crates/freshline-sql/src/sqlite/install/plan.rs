@@ -55,9 +55,8 @@ impl Plan {
             }
         }
         if let Some(table) = storage.readable(Table::Subscribers) {
-            subscribers.extend(
-                StoredSubscriber::in_table(db, &table, Some(namespace))?.into_iter().map(|it| it.subscriber),
-            );
+            let stored = StoredSubscriber::in_table(db, &table, Some(namespace))?;
+            subscribers.extend(stored.into_iter().map(|it| it.subscriber));
         }
         let (lease, upgrade) = (storage.lease(db)?, storage.upgrade());
         if needs.is_none() && !namespaces.is_empty() && !namespaces.contains_key(namespace) {

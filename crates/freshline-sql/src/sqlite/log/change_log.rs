@@ -8,6 +8,7 @@ use freshline_core::backend::{
     Change, Columns, Invalidation, Log, NodeId, Operations, Origin, Poll, Position, Record, Triggers,
 };
 use freshline_core::{Error, Result, Tag, limits};
+use itertools::Itertools;
 use rusqlite::{Connection, TransactionBehavior, params_from_iter};
 
 use super::operations::SqliteOperations;
@@ -214,11 +215,8 @@ fn cut_down(changes: Vec<Change>) -> Vec<Change> {
     if count <= limits::POLL_CHANGES {
         return changes;
     }
-    let mut tables = std::collections::HashMap::<String, Vec<Change>>::new();
-    for change in changes {
-        tables.entry(change.tag.table_name().into()).or_default().push(change);
-    }
-    let mut tables: Vec<_> = tables.into_values().collect();
+    let tables = changes.into_iter().into_group_map_by(|change| change.tag.table_name().to_owned());
+    let mut tables = tables.into_values().collect_vec();
     tables.sort_by_key(|changes| (changes[0].tag.is_own(), std::cmp::Reverse(changes.len())));
     for changes in &mut tables {
         if count > limits::POLL_CHANGES {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use derive_new::new;
 use freshline_core::Result;
 use freshline_core::backend::{NodeId, Operations, Record};
 use rusqlite::params;
@@ -12,14 +13,9 @@ use crate::sqlite::connection::{File, millis, now, rows, sidecar};
 
 const REPLY_RETENTION: Duration = Duration::from_secs(600);
 
+#[derive(new)]
 pub(crate) struct SqliteOperations {
     file: Arc<File>,
-}
-
-impl SqliteOperations {
-    pub(crate) fn new(file: Arc<File>) -> Self {
-        Self { file }
-    }
 }
 
 #[async_trait]

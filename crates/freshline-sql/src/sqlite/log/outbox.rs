@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use derive_new::new;
 use freshline_core::backend::{
     Batch, Cursor, Delivery, KeyedTable, Outbox, Source, SubscriberStatus, Subscription,
 };
@@ -24,6 +25,7 @@ use crate::sqlite::storage::{
 const REMINDER_MS: i64 = 60_000;
 
 /// The log, as the relay of one namespace reads it.
+#[derive(new)]
 pub(crate) struct SqliteOutbox {
     shared: Arc<Shared>,
     source: Arc<dyn Source>,
@@ -31,10 +33,6 @@ pub(crate) struct SqliteOutbox {
 }
 
 impl SqliteOutbox {
-    pub(crate) fn new(shared: Arc<Shared>, source: Arc<dyn Source>, namespace: &str) -> Self {
-        Self { shared, source, namespace: namespace.into() }
-    }
-
     /// Runs one statement on the sidecar file, with the subscriber's token as `?1`. Says whether a row changed.
     async fn update(&self, name: &str, sql: &'static str, values: Vec<Value>) -> Result<bool> {
         let (file, namespace, name) = (self.shared.file.clone(), self.namespace.clone(), name.to_owned());

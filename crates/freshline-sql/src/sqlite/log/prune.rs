@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use freshline_core::Result;
+use getset::Getters;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension};
 
@@ -52,8 +53,10 @@ pub(crate) fn has_lost_trigger(db: &Connection, namespace: &str, retention: Dura
 }
 
 /// Prunes the rows that the trigger has to leave.
+#[derive(Getters)]
 pub(crate) struct Pruner {
     file: Arc<File>,
+    #[getset(get = "pub(crate)")]
     trigger: Trigger,
     retention: Duration,
     pruned_at: Mutex<Option<Instant>>,
@@ -64,10 +67,6 @@ impl Pruner {
         let (trigger, retention) =
             (trigger(&settings.namespace, settings.log_retention), settings.log_retention);
         Self { file, trigger, retention, pruned_at: Mutex::default() }
-    }
-
-    pub(crate) fn trigger(&self) -> &Trigger {
-        &self.trigger
     }
 
     /// Prunes if enough old rows have gathered, and at most once in half a retention.

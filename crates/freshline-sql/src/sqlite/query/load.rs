@@ -76,11 +76,8 @@ impl Load<'_> {
             _ => {}
         }
         let separate = plan.probe.as_ref().filter(|probe| probe.separate);
-        Ok(Ok(writer.finish(
-            key,
-            &Identity::default(),
-            separate.map_or(Ok(None), |statement| probe(db, statement, key))?,
-        )))
+        let probed = separate.map_or(Ok(None), |statement| probe(db, statement, key))?;
+        Ok(Ok(writer.finish(key, &Identity::default(), probed)))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use derive_new::new;
 use freshline_core::backend::{Binding, Loaded, Query, QuerySpec, Source, StatementSource};
 use freshline_core::{Error, Parts, Result, ResultColumn, Tag, Template, Version};
 use rusqlite::{Connection, Statement};
@@ -14,14 +15,9 @@ use crate::sqlite::connection::{File, Outcome, is_statements_fault};
 use crate::sqlite::shared::Shared;
 use crate::statements::SqlStatements;
 
+#[derive(new)]
 pub(crate) struct SqliteSource {
     shared: Arc<Shared>,
-}
-
-impl SqliteSource {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared }
-    }
 }
 
 #[async_trait]

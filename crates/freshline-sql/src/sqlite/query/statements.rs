@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use derive_new::new;
 use freshline_core::backend::{Answered, Execution, Item, Loaded, Param};
 use freshline_core::{Error, Part, Parts, Result, ResultColumn};
 use rusqlite::types::Value;
@@ -15,17 +16,12 @@ use rusqlite::{Connection, Statement};
 use super::load::{Binder, Load};
 use crate::catalog::Dialect;
 use crate::query::{BatchSize, Plan, json};
-use crate::sqlite::connection::{File, Outcome, is_statements_fault};
+use crate::sqlite::connection::{File, Outcome, objection};
 use crate::statements::{Executor, PlannedRun, answered, not_cacheable, rows_of};
 
+#[derive(new)]
 pub(super) struct SqliteExecutor {
     file: Arc<File>,
-}
-
-impl SqliteExecutor {
-    pub(super) fn new(file: Arc<File>) -> Self {
-        Self { file }
-    }
 }
 
 #[async_trait]
@@ -33,16 +29,9 @@ impl Executor for SqliteExecutor {
     async fn run(&self, execution: &Execution) -> Result<Bytes> {
         let Execution { split, params, .. } = typed(execution)?;
         let running = self.file.read(move |db| {
-            let (plan, key) =
-                (Plan::for_rows(Vec::new(), columns(db, &split.text)?, Vec::new()), Parts::default());
-            let load = Load {
-                plan: &plan,
-                key: &key,
-                sql: &split.text,
-                with_keys: "",
-                bind: &binder(&params),
-                bind_keys: None,
-            };
+            let (plan, key) = (Plan::for_rows(columns(db, &split.text)?, Vec::new()), Parts::default());
+            let (sql, bind) = (&split.text, binder(&params));
+            let load = Load { plan: &plan, key: &key, sql, with_keys: "", bind: &bind, bind_keys: None };
             Ok(rows_of(&plan.result_columns, finish(db, &load)?.row)?)
         });
         running.await
@@ -62,10 +51,8 @@ impl Executor for SqliteExecutor {
             let (with_keys, bind_keys) =
                 (plan.keys.with_added_columns(Dialect::Sqlite, sql), for_keys.as_deref().map(binder));
             let bind_keys = bind_keys.as_ref().map(|it| it as Binder<'_>);
-            let loaded = finish(
-                db,
-                &Load { plan: &plan, key: &key, sql, with_keys: &with_keys, bind: &bind, bind_keys },
-            )?;
+            let load = Load { plan: &plan, key: &key, sql, with_keys: &with_keys, bind: &bind, bind_keys };
+            let loaded = finish(db, &load)?;
             Ok(answered(&columns(db, sql)?, loaded)?)
         });
         loading.await
@@ -87,15 +74,10 @@ fn finish(db: &Connection, load: &Load<'_>) -> Outcome<Loaded> {
 
 /// Tells the statement's own faults from those of the file.
 fn blame<T>(outcome: rusqlite::Result<T>) -> Outcome<T> {
-    outcome.map_err(|error| match error {
-        rusqlite::Error::SqlInputError { msg, .. } => refused(&msg).into(),
-        error if is_statements_fault(&error) => refused(&error.to_string()).into(),
-        error => error.into(),
+    outcome.or_else(|error| {
+        let cause = objection(error)?;
+        Err(Error::Input(format!("the database refuses the statement: {cause}")).into())
     })
-}
-
-fn refused(cause: &str) -> Error {
-    Error::Input(format!("the database refuses the statement: {cause}"))
 }
 
 /// The same run, with only such values as SQLite has.
@@ -115,24 +97,19 @@ fn typed(execution: &Execution) -> Result<Execution> {
             name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("json"))
         })
     };
-    let typed = |(index, param): (usize, &Param)| {
-        let blob = if let Param::List(items) = param {
-            json::as_bytes(items).filter(|_| !is_json(index))
-        } else {
-            None
-        };
-        match (param, blob) {
-            (_, Some(bytes)) => Ok(Param::Bytes(bytes.into())),
-            (Param::Boolean(truth), _) => Ok(Param::Integer((*truth).into())),
-            (Param::List(_) | Param::Object(_), _) => as_json(param).ok_or_else(|| {
-                Error::Input(format!(
-                    "parameter {} holds bytes, which JSON cannot: pass them alone",
-                    index + 1
-                ))
-            }),
-            (Param::Encoded(..), _) => Err(not_cacheable()),
-            _ => Ok(param.clone()),
+    let typed = |(index, param): (usize, &Param)| match param {
+        Param::List(items)
+            if let Some(bytes) = json::as_bytes(items)
+                && !is_json(index) =>
+        {
+            Ok(Param::Bytes(bytes.into()))
         }
+        Param::Boolean(truth) => Ok(Param::Integer((*truth).into())),
+        Param::List(_) | Param::Object(_) => as_json(param).ok_or_else(|| {
+            Error::Input(format!("parameter {} holds bytes, which JSON cannot: pass them alone", index + 1))
+        }),
+        Param::Encoded(..) => Err(not_cacheable()),
+        _ => Ok(param.clone()),
     };
     Ok(Execution {
         params: params.iter().enumerate().map(typed).collect::<Result<_>>()?,

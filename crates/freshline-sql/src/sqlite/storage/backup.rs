@@ -6,8 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use itertools::Itertools;
 use rusqlite::types::Value;
 use rusqlite::{Connection, TransactionBehavior, params_from_iter};
+use strum::IntoEnumIterator;
 
 use super::object::Trigger;
 use super::tables::{self, Storage, Table};
@@ -71,7 +73,7 @@ fn damaged(db: &Connection) -> Outcome<Option<Storage>> {
 
 /// What `check` says about the migration tools in use that drop every table which they do not know.
 pub(crate) fn warnings(db: &Connection) -> Outcome<Vec<String>> {
-    let prisma = Table::ALL.map(|table| format!("{:?}", table.name())).join(", ");
+    let prisma = Table::iter().map(|table| format!("{:?}", table.name())).join(", ");
     let tools = [
         (
             "alembic_version",

@@ -21,7 +21,7 @@ use crate::sqlite::connection::{Outcome, check_format, not_installed, rows};
 pub(crate) const FORMAT: i64 = 2;
 
 /// What a log row is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
 pub(crate) enum Kind {
     /// A row's old and new image. With neither, the whole table.
     Row,
@@ -126,8 +126,7 @@ impl Entry {
             ValueRef::Text(bytes) => Ok(Some(String::from_utf8_lossy(bytes).into_owned())),
             _ => Ok::<_, rusqlite::Error>(None),
         };
-        let kinds = [Kind::Row, Kind::Displaced, Kind::Invalidation, Kind::Relayed, Kind::Start];
-        let kind = kinds.get(usize::from(row.get::<_, u8>(3)?)).copied().unwrap_or(Kind::Row);
+        let kind = Kind::from_repr(row.get::<_, u8>(3)?.into()).unwrap_or(Kind::Row);
         Ok(Self {
             place: Place { id: row.get(0)?, nonce: row.get(1)? },
             at: row.get(2)?,

@@ -14,6 +14,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use itertools::Itertools;
+
 use super::tables::Table;
 use crate::catalog::{literal, quote};
 
@@ -130,16 +132,16 @@ impl LogStatement {
 
 impl fmt::Display for LogStatement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns: Vec<_> = self.values.iter().map(|(column, _)| *column).collect();
-        write!(f, "INSERT INTO {} ({})\n  ", Table::Log.name(), columns.join(", "))?;
+        let columns = self.values.iter().map(|(column, _)| column).join(", ");
+        write!(f, "INSERT INTO {} ({columns})\n  ", Table::Log.name())?;
         let (values, table) = (self.values.iter().map(|(_, value)| value), Table::Placeholders.name());
         // Several values share their placeholders, since each query adds to the time that an open takes.
         if values.clone().filter(|value| !value.droppable.is_empty()).count() > 1 {
             let rows: BTreeSet<_> = values.clone().flat_map(|value| &value.droppable).collect();
-            let from = Vec::from_iter(rows.iter().map(|row| format!("{table} {row}"))).join(", ");
-            let values = Vec::from_iter(values.map(Expression::nested)).join(",\n    ");
+            let from = rows.iter().map(|row| format!("{table} {row}")).join(", ");
+            let values = values.map(Expression::nested).join(",\n    ");
             return write!(f, "SELECT {values}\n  FROM {from}");
         }
-        write!(f, "VALUES ({})", Vec::from_iter(values.map(Expression::complete)).join(", "))
+        write!(f, "VALUES ({})", values.map(Expression::complete).join(", "))
     }
 }

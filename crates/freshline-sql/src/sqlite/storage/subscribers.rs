@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use getset::CopyGetters;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
@@ -11,10 +12,12 @@ use crate::catalog::{Schema, Subscriber, not_installed};
 use crate::sqlite::connection::{File, Outcome, rows, sidecar};
 
 /// A subscriber, as `install` stored it.
+#[derive(CopyGetters)]
 pub(crate) struct StoredSubscriber {
     pub(crate) subscriber: Subscriber,
     /// The key of its progress in the sidecar file. It is random, so that a later subscriber of the same name
     /// starts anew.
+    #[getset(get_copy = "pub(crate)")]
     token: i64,
     start: String,
 }
@@ -50,10 +53,6 @@ impl StoredSubscriber {
         let found =
             Self::all(db, Some(namespace))?.into_iter().find(|it| it.subscriber.subscription.name == name);
         Ok(found.ok_or_else(|| not_installed(name))?)
-    }
-
-    pub(crate) fn token(&self) -> i64 {
-        self.token
     }
 
     pub(crate) fn acknowledged(&self, file: &File) -> Outcome<CursorData> {

@@ -8,7 +8,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use freshline_core::backend::Columns;
+use itertools::Itertools;
 use rusqlite::{Connection, OptionalExtension};
+use strum::{Display, EnumIter, IntoEnumIterator};
 
 use super::entry::{FORMAT, Kind};
 use super::object::Trigger;
@@ -21,8 +23,9 @@ const PREFIX: &str = "_cf_freshline_";
 /// The prefix in format 1, whose tables had the same columns.
 const FORMAT_1_PREFIX: &str = "freshline_";
 
-/// One of Freshline's tables.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// One of Freshline's tables. It is displayed as its name without the prefix.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Table {
     Log,
     Meta,
@@ -35,37 +38,24 @@ pub(crate) enum Table {
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Log,
-        Self::Meta,
-        Self::Namespaces,
-        Self::Placeholders,
-        Self::Records,
-        Self::Subscribers,
-        Self::Watches,
-    ];
     const OF_FORMAT_1: [Self; 6] =
         [Self::Log, Self::Meta, Self::Namespaces, Self::Records, Self::Subscribers, Self::Watches];
     /// The tables that say what is installed.
     pub(crate) const DEFINITIONS: [Self; 4] =
         [Self::Meta, Self::Namespaces, Self::Subscribers, Self::Watches];
 
-    fn suffix(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
     pub(crate) fn name(self) -> String {
-        format!("{PREFIX}{}", self.suffix())
+        format!("{PREFIX}{self}")
     }
 
     fn format_1_name(self) -> String {
-        format!("{FORMAT_1_PREFIX}{}", self.suffix())
+        format!("{FORMAT_1_PREFIX}{self}")
     }
 
     /// The trigger that keeps rows when a test suite deletes from every table. Of the log it keeps only the newest,
     /// so that ids never start again and a node can tell that rows are gone.
     fn keep_trigger(self) -> Trigger {
-        let (name, table) = (format!("freshline_keep_{}", self.suffix()), self.name());
+        let (name, table) = (format!("freshline_keep_{self}"), self.name());
         let when = if self == Self::Log {
             format!("WHEN old.id = (SELECT max(id) FROM {table})\n")
         } else {
@@ -99,7 +89,7 @@ impl Storage {
         let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB '*freshline_*'";
         let names: Vec<String> = rows(db, sql, [], |row| row.get(0))?;
         Ok(Self {
-            present: Table::ALL.into_iter().filter(|table| names.contains(&table.name())).collect(),
+            present: Table::iter().filter(|table| names.contains(&table.name())).collect(),
             has_format_1: Table::OF_FORMAT_1.iter().all(|table| names.contains(&table.format_1_name())),
         })
     }
@@ -134,7 +124,7 @@ impl Storage {
     /// Whether nodes can follow the log: every table is there, in today's format, and the log has a row.
     pub(crate) fn is_whole(&self, db: &Connection) -> Outcome<bool> {
         let sql = "SELECT 1 FROM _cf_freshline_meta, _cf_freshline_placeholders, _cf_freshline_log";
-        Ok(self.present.len() == Table::ALL.len() && db.prepare_cached(sql)?.exists([])?)
+        Ok(self.present.len() == Table::iter().len() && db.prepare_cached(sql)?.exists([])?)
     }
 
     /// The statements that copy format 1's rows to today's tables and drop its own, if the file has them.
@@ -161,8 +151,8 @@ pub(crate) fn creation(lease_ms: i64) -> String {
 /// The definition of a table of placeholders with these columns, or with as many as SQLite allows.
 pub(crate) fn placeholders<'a>(columns: impl Iterator<Item = &'a str>) -> String {
     let names: BTreeSet<_> = columns.chain(["one"]).map(|name| quote(&name.to_ascii_lowercase())).collect();
-    let names: Vec<_> = names.into_iter().take(MOST_COLUMNS).collect();
-    format!("CREATE TABLE {} ({})", Table::Placeholders.name(), names.join(", "))
+
+    format!("CREATE TABLE {} ({})", Table::Placeholders.name(), names.iter().take(MOST_COLUMNS).join(", "))
 }
 
 /// The statements that put a table of [`placeholders`] in place of the present one.
@@ -181,7 +171,7 @@ pub(crate) fn stored_placeholders(db: &Connection) -> Outcome<Option<String>> {
 }
 
 pub(crate) fn removal() -> String {
-    Table::ALL.map(|table| format!("DROP TABLE IF EXISTS {};\n", table.name())).concat()
+    Table::iter().map(|table| format!("DROP TABLE IF EXISTS {};\n", table.name())).collect()
 }
 
 /// The triggers that [keep](Table::keep_trigger) the tables' rows, and the log's filter. That leaves out an update that

@@ -68,19 +68,11 @@ pub(crate) fn triggers(relation: &Relation, keys: &Keys, watch: &Watch, width: u
     };
     let mut update = vec![writer.update()];
     update.extend(writer.displaced(Write::Update).into_iter().map(|it| it.statement));
+    let insert = writer.statement().set("new_row", writer.image(Row::New));
+    let delete = writer.statement().set("old_row", writer.image(Row::Old));
     let mut all = vec![
-        trigger(
-            "insert",
-            "AFTER INSERT",
-            None,
-            vec![writer.statement().set("new_row", writer.image(Row::New))],
-        ),
-        trigger(
-            "delete",
-            "BEFORE DELETE",
-            None,
-            vec![writer.statement().set("old_row", writer.image(Row::Old))],
-        ),
+        trigger("insert", "AFTER INSERT", None, vec![insert]),
+        trigger("delete", "BEFORE DELETE", None, vec![delete]),
         trigger("update", &format!("BEFORE UPDATE{}", writer.update_of()), None, update),
     ];
     let displaced = writer.displaced(Write::Insert);
@@ -279,11 +271,8 @@ impl Writer<'_> {
         if write == Write::Update {
             let identity =
                 self.keys.rowid.as_ref().map_or(&self.relation.primary_key[..], std::slice::from_ref);
-            terms.push(Expression::join(
-                identity.iter().map(|it| self.differs(other, Row::Old, it)),
-                "OR",
-                "1",
-            ));
+            let differences = identity.iter().map(|it| self.differs(other, Row::Old, it));
+            terms.push(Expression::join(differences, "OR", "1"));
             // A row that a partial index leaves out may share its key with a row in the index. So it only displaces
             // that row if the update has moved it.
             terms.extend(index.predicate.is_some().then(|| self.moved(index)));

@@ -18,7 +18,7 @@ mod tree;
 use std::sync::Arc;
 
 use freshline_core::backend::is_reserved_setting;
-use freshline_core::{Error, Identity, Result, limits};
+use freshline_core::{Error, Identity, Result, ResultColumn, limits};
 use tokio_postgres::Statement;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Kind, Type};
@@ -27,7 +27,7 @@ use self::objects::{Objects, Wanted};
 use self::parsing::{ParsedBody, SearchPath};
 use super::premises::read_premises;
 use super::types::Types;
-use crate::catalog::{Dialect, Field, clock_words, quote};
+use crate::catalog::{Dialect, clock_words, quote};
 use crate::postgres::connection::{
     Borrowed, LocalSettings, Pool, Transaction, database_in_flux, errors, is_custom, parameter_type, schemas,
 };
@@ -217,23 +217,19 @@ impl Describer<'_> {
             .await
             .map_err(|error| if errors::is_transient(&error) { objection(&error) } else { not_a_select() })?;
         let parameter = |of: &Type| {
+            let element = if let Kind::Array(element) = of.kind() { Some(element.oid()) } else { None };
             Some(Parameter {
                 type_name: self.types.name(of),
                 type_oid: of.oid(),
                 spelling: self.types.spelling(of.oid()),
-                element: if let Kind::Array(element) = of.kind() {
-                    Some(self.types.spelling(element.oid()))
-                } else {
-                    None
-                },
+                element: element.map(|oid| self.types.spelling(oid)),
             })
         };
-        let columns =
-            statement.columns().iter().map(|it| Field::new(it.name(), &self.types.name(it.type_())));
+        let columns = statement.columns().iter().map(|it| ResultColumn::new(it.name(), it.type_().oid()));
         let mut description = Description {
             parameters: statement.params().iter().map(parameter).collect(),
             columns: columns.collect(),
-            column_types: statement.columns().iter().map(|it| it.type_().oid()).collect(),
+
             ..begun
         };
         match self.store_as_function(sql, &statement).await {
@@ -277,10 +273,8 @@ impl Describer<'_> {
             statement.params().iter().map(|it| format!("{}.{}", quote(it.schema()), quote(it.name())));
         let stored = ParsedBody::new(self.connection, "freshline_query", &Vec::from_iter(types), sql).await?;
         if self.parser.is_some() {
-            LocalSettings::default()
-                .with("role", self.connection.session().role())
-                .apply(self.connection)
-                .await?;
+            let own_role = LocalSettings::default().with("role", self.connection.session().role());
+            own_role.apply(self.connection).await?;
         }
         Ok(stored)
     }
@@ -320,7 +314,7 @@ impl Describer<'_> {
         }
         let mut wanted = Wanted::default();
         wanted.relations = relations;
-        wanted.types = statement.columns().iter().map(|it| it.type_().oid()).collect();
+        wanted.types = column_types(&statement).into_iter().collect();
         self.objects.fetch(self.connection, &wanted).await?;
         let relations = wanted.relations.iter().map(|id| self.objects.relation(*id));
         let relations = relations.collect::<Result<Vec<_>>>()?;
@@ -337,13 +331,19 @@ impl Describer<'_> {
         description.revision = ids.fold(0, |hash, id| hash.rotate_left(13) ^ u64::from(id));
         if let Some(restated) = analysis::restate(Dialect::Postgres, sql) {
             self.start_afresh().await?;
-            let types = |it: &Statement| it.columns().iter().map(|it| it.type_().oid()).collect::<Vec<_>>();
-            let agrees = |it: Statement| it.params() == statement.params() && types(&it) == types(&statement);
+
+            let agrees = |it: Statement| {
+                it.params() == statement.params() && column_types(&it) == column_types(&statement)
+            };
             description.outline =
                 self.prepare(&restated, inquiry).await.is_ok_and(agrees).then_some(restated);
         }
         Ok(())
     }
+}
+
+fn column_types(statement: &Statement) -> Vec<u32> {
+    statement.columns().iter().map(|it| it.type_().oid()).collect()
 }
 
 /// The server's reason for not preparing a statement.

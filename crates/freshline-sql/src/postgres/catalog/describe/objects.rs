@@ -4,12 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use freshline_core::{Error, Result};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use tokio_postgres::types::Type;
 
 use super::tree::{Node, Tree};
 use crate::catalog::Dialect;
-use crate::postgres::connection::{Argument, Connection, errors, read_json};
+use crate::postgres::connection::Connection;
 use crate::query::UniqueIndex;
 
 /// What has been looked up so far. Statements that are described together share it.
@@ -155,7 +154,7 @@ impl Objects {
             return Ok(());
         }
         let arguments = lists.each_ref().map(|ids| ids as _);
-        let found: Self = look_up(connection, include_str!("objects.sql"), &arguments).await?;
+        let found: Self = connection.look_up(include_str!("objects.sql"), &arguments).await?;
         self.functions.extend(found.functions);
         self.operators.extend(found.operators);
         self.relations.extend(found.relations);
@@ -196,15 +195,6 @@ impl Objects {
         let times = [Type::DATE, Type::TIME, Type::TIMETZ, Type::TIMESTAMP, Type::TIMESTAMPTZ];
         times.iter().any(|time| parts.contains(&time.oid()))
     }
-}
-
-/// Runs a statement on the system's catalog that gives one JSON value.
-pub(super) async fn look_up<T: DeserializeOwned>(
-    connection: &Connection,
-    sql: &str,
-    arguments: &[Argument<'_>],
-) -> Result<T> {
-    read_json(&connection.query(sql, arguments).await.map_err(|error| errors::unavailable(&error))?)
 }
 
 pub(super) fn dropped() -> Error {

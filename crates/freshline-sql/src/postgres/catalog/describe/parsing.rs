@@ -3,7 +3,6 @@
 use freshline_core::{Error, Result};
 use serde::Deserialize;
 
-use super::objects::look_up;
 use crate::catalog::quote;
 use crate::postgres::connection::{Connection, LocalSettings};
 
@@ -31,7 +30,7 @@ impl SearchPath {
     ) -> Result<Self> {
         let (written, candidates) = (Some(written), Some(candidates));
         let found: Option<Self> =
-            look_up(connection, include_str!("path.sql"), &[&role, &written, &candidates]).await?;
+            connection.look_up(include_str!("path.sql"), &[&role, &written, &candidates]).await?;
         found.ok_or_else(|| {
             Error::Config(format!("there is no role {}: create it, or correct the name", quote(role)))
         })

@@ -4,7 +4,7 @@
 use freshline_core::Result;
 use serde::Deserialize;
 
-use super::objects::{dropped, look_up};
+use super::objects::dropped;
 use crate::postgres::connection::Connection;
 
 /// What one role sees of one table.
@@ -28,13 +28,11 @@ pub(super) struct Policy {
 impl Visibility {
     pub(super) async fn read(connection: &Connection, table: u32, role: &str) -> Result<Self> {
         let found: Option<Self> =
-            look_up(connection, include_str!("policies.sql"), &[&i64::from(table), &role]).await?;
+            connection.look_up(include_str!("policies.sql"), &[&i64::from(table), &role]).await?;
         let mut visibility = found.ok_or_else(dropped)?;
         // Without a permissive policy no row is shown, and the restrictive ones are never evaluated.
-        if let Some(policies) =
-            visibility.policies.as_mut().filter(|all| !all.iter().any(|it| it.is_permissive))
-        {
-            policies.clear();
+        if !visibility.policies().iter().any(|it| it.is_permissive) {
+            visibility.policies.iter_mut().for_each(Vec::clear);
         }
         Ok(visibility)
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{Hash, Hasher};
 
+use derive_new::new;
 use freshline_core::{Error, Result};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -93,21 +94,10 @@ pub(super) async fn resolve(
         is_hidden: false,
     };
     let pending = VecDeque::from([Pending { text: statement, origin: Origin::Statement, context }]);
-    let (relations, routines, domains) = Default::default();
+
     description.has_no_effects = true;
-    let parsers = vec![node, role];
-    let mut resolver = Resolver {
-        connection,
-        objects,
-        inquiry,
-        description,
-        key_role,
-        parsers,
-        pending,
-        relations,
-        routines,
-        domains,
-    };
+    let mut resolver =
+        Resolver::new(connection, objects, inquiry, description, key_role, vec![node, role], pending);
     let (mut revision, mut has_time_literal) = (Xxh3Default::new(), false);
     while let Some(pending) = resolver.pending.pop_front() {
         let unreadable = || Error::Config("PostgreSQL's parse tree cannot be read: upgrade Freshline".into());
@@ -123,6 +113,7 @@ pub(super) async fn resolve(
     Ok(Resolution { has_time_literal })
 }
 
+#[derive(new)]
 struct Resolver<'a> {
     connection: &'a Borrowed,
     objects: &'a mut Objects,
@@ -134,8 +125,11 @@ struct Resolver<'a> {
     parsers: Vec<String>,
     pending: VecDeque<Pending>,
     /// What has been followed already, by OID. The same object may see other rows in another context.
+    #[new(default)]
     relations: BTreeSet<(u32, Context)>,
+    #[new(default)]
     routines: BTreeSet<(u32, Context)>,
+    #[new(default)]
     domains: BTreeSet<(u32, Context)>,
 }
 

@@ -3,7 +3,7 @@
 use freshline_core::{Error, Result};
 use serde::Deserialize;
 
-use super::objects::{Function, dropped, look_up};
+use super::objects::{Function, dropped};
 use super::parsing::{ParsedBody, SearchPath};
 use crate::catalog::quote;
 use crate::postgres::connection::{Connection, errors};
@@ -39,8 +39,9 @@ struct Parameter {
 impl Definition {
     /// `key_role` is the role that key queries run as.
     pub(super) async fn read(connection: &Connection, id: u32, key_role: &str) -> Result<Self> {
-        let found: Option<Self> =
-            look_up(connection, include_str!("routine.sql"), &[&i64::from(id), &key_role]).await?;
+        let found = connection
+            .look_up::<Option<Self>>(include_str!("routine.sql"), &[&i64::from(id), &key_role])
+            .await?;
         found.ok_or_else(dropped)
     }
 

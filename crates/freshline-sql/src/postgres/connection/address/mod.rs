@@ -12,6 +12,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use freshline_core::{Error, Result};
+use itertools::Itertools;
 use tokio::time::timeout;
 use tokio_postgres::config::{ChannelBinding, LoadBalanceHosts, SslMode, SslNegotiation, TargetSessionAttrs};
 use tokio_postgres::error::SqlState;
@@ -231,10 +232,8 @@ fn with_roles(targets: Vec<Target>, parameters: &Parameters, setting: &str) -> V
         Some("prefer-standby") => &[ReadOnly, Any],
         _ => &[Any],
     };
-    roles
-        .iter()
-        .flat_map(|role| targets.iter().map(|target| Target { role: *role, ..target.clone() }))
-        .collect()
+    let pairs = roles.iter().cartesian_product(&targets);
+    pairs.map(|(role, target)| Target { role: *role, ..target.clone() }).collect()
 }
 
 fn value<T: FromStr>(keyword: &str, text: &str) -> Result<T, String> {

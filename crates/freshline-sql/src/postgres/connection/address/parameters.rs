@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use getset::CopyGetters;
+
 use super::syntax::Written;
 use crate::catalog::quote;
 
@@ -64,11 +66,13 @@ const IGNORED: &str = "
 pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// The value of each of libpq's keywords that has one.
+#[derive(CopyGetters)]
 pub(crate) struct Parameters {
     values: BTreeMap<&'static str, String>,
     /// Server settings from other drivers' options, as they are written in `options`.
     settings: Vec<String>,
     /// Another driver was told not to prepare statements.
+    #[getset(get_copy = "pub(super)")]
     is_pooled: bool,
     home: Option<PathBuf>,
 }
@@ -80,7 +84,7 @@ impl Parameters {
         let mut parameters = Self { values: BTreeMap::new(), settings: Vec::new(), is_pooled: false, home };
         let Written { pairs, may_leak } = Written::parse(text)?;
         for (keyword, value) in pairs {
-            if !parameters.set(&keyword, value) {
+            if !parameters.set(&keyword, &value) {
                 let name = if may_leak { String::new() } else { format!(", {keyword}") };
                 return Err(format!(
                     "has an unknown option{name}: remove it, and percent-encode / ? # % in a password"
@@ -135,61 +139,48 @@ impl Parameters {
         (!all.is_empty()).then(|| all.join(" "))
     }
 
-    pub(super) fn is_pooled(&self) -> bool {
-        self.is_pooled
-    }
-
     /// Takes one option in any driver's spelling. Says whether it is a known one.
-    fn set(&mut self, written: &str, value: String) -> bool {
+    fn set(&mut self, written: &str, value: &str) -> bool {
         let (name, word) = (written.to_ascii_lowercase(), value.to_ascii_lowercase());
         let is_no = matches!(&*word, "0" | "false");
-        let mut add_setting = |name: &str, value: &str| {
-            self.settings.push(format!("-c {name}={}", value.replace('\\', r"\\").replace(' ', r"\ ")));
-        };
-        let (keyword, value) = match &*name {
-            "ssl" | "requiressl" if matches!(&*word, "1" | "true") => ("sslmode", "require".into()),
-            "ssl" | "requiressl" if is_no => ("sslmode", "prefer".into()),
-            "ssl" | "ssl-mode" => ("sslmode", value),
-            "ssl-root-cert" | "ssl-ca" => ("sslrootcert", value),
-            "ssl-cert" => ("sslcert", value),
-            "ssl-key" => ("sslkey", value),
-            "database" => ("dbname", value),
-            "sslaccept" if word == "strict" => ("sslaccept", value),
+        match &*name {
+            "ssl" | "requiressl" if matches!(&*word, "1" | "true") => self.put("sslmode", "require"),
+            "ssl" | "requiressl" if is_no => self.put("sslmode", "prefer"),
+            "ssl" | "ssl-mode" => self.put("sslmode", value),
+            "ssl-root-cert" | "ssl-ca" => self.put("sslrootcert", value),
+            "ssl-cert" => self.put("sslcert", value),
+            "ssl-key" => self.put("sslkey", value),
+            "database" => self.put("dbname", value),
+            "sslaccept" if word == "strict" => self.put("sslaccept", value),
             "sslaccept" => return word == "accept_invalid_certs",
-            "pgbouncer" => {
-                self.is_pooled |= !is_no;
-                return true;
-            }
+            "pgbouncer" => self.is_pooled |= !is_no,
             "statement-cache-capacity"
             | "statement_cache_size"
             | "prepared_statement_cache_size"
-            | "prepared_statements" => {
-                self.is_pooled |= is_no;
-                return true;
-            }
+            | "prepared_statements" => self.is_pooled |= is_no,
             // Prisma writes this into every URL. It is the server's default too, and a pooler may refuse `options`.
-            "schema" if value == "public" => return true,
-            "schema" => {
-                add_setting("search_path", &quote(&value));
-                return true;
+            "schema" if value == "public" => {}
+            "schema" => self.add_setting("search_path", &quote(value)),
+            "search_path" | "schema_search_path" | "currentschema" => self.add_setting("search_path", value),
+            name if let Some(setting) =
+                name.strip_prefix("options[").and_then(|rest| rest.strip_suffix(']')) =>
+            {
+                self.add_setting(setting, value)
             }
-            "search_path" | "schema_search_path" | "currentschema" => {
-                add_setting("search_path", &value);
-                return true;
+            name if let Some((keyword, _)) = KEYWORDS.iter().find(|(keyword, _)| *keyword == name) => {
+                self.put(keyword, value)
             }
-            name => match name.strip_prefix("options[").and_then(|rest| rest.strip_suffix(']')) {
-                Some(setting) => {
-                    add_setting(setting, &value);
-                    return true;
-                }
-                None => match KEYWORDS.iter().find(|(keyword, _)| *keyword == name) {
-                    Some((keyword, _)) => (*keyword, value),
-                    None => return IGNORED.split_whitespace().any(|ignored| ignored == name),
-                },
-            },
-        };
-        self.values.insert(keyword, value);
+            name => return IGNORED.split_whitespace().any(|ignored| ignored == name),
+        }
         true
+    }
+
+    fn put(&mut self, keyword: &'static str, value: &str) {
+        self.values.insert(keyword, value.into());
+    }
+
+    fn add_setting(&mut self, name: &str, value: &str) {
+        self.settings.push(format!("-c {name}={}", value.replace('\\', r"\\").replace(' ', r"\ ")));
     }
 
     /// Adds what the connection string leaves out from a section of `pg_service.conf`.
