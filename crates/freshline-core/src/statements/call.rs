@@ -7,9 +7,9 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::engine::{Ended, Engine};
+use super::engine::{Ended, Engine, PlannedAnswer};
 use super::key::StatementKey;
-use super::shape::{HeldPlan, Shape, ShapeKey, Standing};
+use super::shape::{Shape, ShapeKey, Standing};
 use super::statement::Statement;
 use crate::backend::{Answered, Effects, Execution, Format, Hint, Param, Runner};
 use crate::cache::ReadOptions;
@@ -308,10 +308,7 @@ struct Filling {
 
 impl Filling {
     /// Sends `caller` the channel on which it takes the reply.
-    async fn load(
-        self,
-        caller: oneshot::Sender<oneshot::Sender<Bytes>>,
-    ) -> Option<(Arc<HeldPlan>, Answered)> {
+    async fn load(self, caller: oneshot::Sender<oneshot::Sender<Bytes>>) -> Option<PlannedAnswer> {
         let Self { engine, shape, statement, execution, .. } = &self;
         let (context, (sender, reply)) = (engine.cache().context(), oneshot::channel());
         let began = context.now();
@@ -331,7 +328,10 @@ impl Filling {
         }
         let dependencies = held.plan().dependencies(execution, &reply, &self.result_formats).await.ok()?;
         // The reply may be a slice of a much larger buffer, which the entry would keep alive.
-        Some((held, Answered { bytes: Bytes::copy_from_slice(&reply), dependencies }))
+        Some(PlannedAnswer {
+            held,
+            answered: Answered { bytes: Bytes::copy_from_slice(&reply), dependencies },
+        })
     }
 }
 

@@ -33,6 +33,12 @@ pub(super) enum Ended<T> {
     },
 }
 
+/// An answer to store, with the plan that found its dependencies.
+pub(super) struct PlannedAnswer {
+    pub(super) held: Arc<HeldPlan>,
+    pub(super) answered: Answered,
+}
+
 pub(crate) struct Engine {
     config: Arc<StatementsConfig>,
     source: Arc<dyn StatementSource>,
@@ -206,7 +212,7 @@ impl Engine {
         load: impl FnOnce(oneshot::Sender<T>) -> F + Send + 'static,
     ) -> Ended<T>
     where
-        F: Future<Output = Option<(Arc<HeldPlan>, Answered)>> + Send + 'static,
+        F: Future<Output = Option<PlannedAnswer>> + Send + 'static,
     {
         let ((sender, mut sent), loading) = (oneshot::channel(), shape.clone());
         let is_own = Arc::new(AtomicBool::new(false));
@@ -224,9 +230,9 @@ impl Engine {
                 !has_identity || context.follower().catch_up().await.is_ok()
             };
             let (loaded, has_polled) = tokio::join!(load(sender), polling);
-            let loaded = loaded.filter(|(held, _)| has_polled && !held.plan().is_outdated());
+            let loaded = loaded.filter(|loaded| has_polled && !loaded.held.plan().is_outdated());
             // This error makes each read that waited run its own load.
-            let (held, Answered { bytes, mut dependencies }) =
+            let PlannedAnswer { held, answered: Answered { bytes, mut dependencies } } =
                 loaded.ok_or_else(|| Error::Miss(Token(None).into()))?;
             dependencies.push(held.dependency());
             call.scope.learn(dependencies, held.revision());

@@ -6,14 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::engine::{Ended, Engine};
+use super::engine::{Ended, Engine, PlannedAnswer};
 use super::key::{BorrowedKey, StatementKey};
 use super::params::Params;
 use super::reply::Reply;
 use super::shape::{HeldPlan, Shape, ShapeKey, Standing};
 use super::statement::Statement;
 use super::texts::Texts;
-use crate::backend::{Answered, Execution, Hint, Refusal, Runner};
+use crate::backend::{Execution, Hint, Refusal, Runner};
 use crate::cache::read::NoHit;
 use crate::cache::{Parents, ReadOptions};
 use crate::runtime::within;
@@ -261,12 +261,12 @@ impl Miss {
         self,
         held: Option<Arc<HeldPlan>>,
         caller: oneshot::Sender<Result<Selected>>,
-    ) -> Option<(Arc<HeldPlan>, Answered)> {
+    ) -> Option<PlannedAnswer> {
         let Some(held) = held else { return self.answer_then_plan(caller).await };
         let unstored = match self.timed(held.plan().load(&self.execution, None)).await {
             Ok(answered) if !held.plan().is_outdated() => {
                 self.shape.tally().missed();
-                return Some((held, answered));
+                return Some(PlannedAnswer { held, answered });
             }
             Err(error @ Error::Unavailable(_)) => Err(error),
             // The caller's own text gives the database's own answer or error.
@@ -282,10 +282,7 @@ impl Miss {
     }
 
     /// Gives the caller its answer at once, and then waits for the plan in order to store it.
-    async fn answer_then_plan(
-        self,
-        caller: oneshot::Sender<Result<Selected>>,
-    ) -> Option<(Arc<HeldPlan>, Answered)> {
+    async fn answer_then_plan(self, caller: oneshot::Sender<Result<Selected>>) -> Option<PlannedAnswer> {
         let rows = self.run().await;
         caller.send(rows.clone().map(|rows| Selected::from_database(rows, Reason::NotStored, None))).ok();
         let held = self
@@ -295,7 +292,7 @@ impl Miss {
             .ok()?;
         self.shape.tally().missed();
         let answered = held.plan().load(&self.execution, Some(rows.ok()?)).await.ok()?;
-        Some((held, answered))
+        Some(PlannedAnswer { held, answered })
     }
 }
 
