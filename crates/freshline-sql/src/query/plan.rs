@@ -204,7 +204,6 @@ impl Plan {
             reads: analysis.reads,
             sql_with_keys: analysis.keys.with_added_columns(catalog.dialect, &query.text),
             keys: analysis.keys,
-
             revision: description.revision,
             must_follow_rows,
             times_from_text: if must_follow_rows { description.times_from_text } else { TimesFromText::None },

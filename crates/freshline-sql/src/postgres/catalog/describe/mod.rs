@@ -229,7 +229,6 @@ impl Describer<'_> {
         let mut description = Description {
             parameters: statement.params().iter().map(parameter).collect(),
             columns: columns.collect(),
-
             ..begun
         };
         match self.store_as_function(sql, &statement).await {
@@ -331,7 +330,6 @@ impl Describer<'_> {
         description.revision = ids.fold(0, |hash, id| hash.rotate_left(13) ^ u64::from(id));
         if let Some(restated) = analysis::restate(Dialect::Postgres, sql) {
             self.start_afresh().await?;
-
             let agrees = |it: Statement| {
                 it.params() == statement.params() && column_types(&it) == column_types(&statement)
             };

@@ -94,7 +94,6 @@ pub(super) async fn resolve(
         is_hidden: false,
     };
     let pending = VecDeque::from([Pending { text: statement, origin: Origin::Statement, context }]);
-
     description.has_no_effects = true;
     let mut resolver =
         Resolver::new(connection, objects, inquiry, description, key_role, vec![node, role], pending);
