@@ -43,7 +43,6 @@ impl Snapshot {
         let Position { horizon, pending, .. } = position;
         let oldest = pending.first().unwrap_or(horizon);
         let is_valid = *oldest > 0 && pending.iter().chain([horizon]).is_sorted_by(|a, b| a < b);
-
         is_valid.then(|| format!("{oldest}:{horizon}:{}", pending.iter().join(",")))
     }
 }
