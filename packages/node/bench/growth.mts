@@ -41,7 +41,8 @@ const works = {
 };
 
 const loads = (): number => node.report().caches.reduce((sum, { counts }) => sum + (counts.loads ?? 0), 0);
-const hits = (): number => node.report().caches.reduce((sum, { reads }) => sum + (reads["hit-current"] ?? 0), 0);
+const hits = (): number =>
+  node.report().caches.reduce((sum, { reads }) => sum + (reads["hit-current"] ?? 0), 0);
 
 await answerWith(async ({ work, size, sql }: Question) => {
   const [loaded, hit, began] = [loads(), hits(), performance.now()];
