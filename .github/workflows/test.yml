@@ -1,4 +1,4 @@
-# Runs the formatter, the linters and every test, and starts the compose file.
+# Runs the formatter, the linters and every test, builds the crates as users would, and starts the compose file.
 name: Test
 
 on:
@@ -26,6 +26,15 @@ jobs:
           node-version: 20
       - uses: Swatinem/rust-cache@v2
       - run: ./scripts/test
+
+  # The tests turn every feature on, which hides a crate that does not build with only one.
+  packages:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup default 1.95 && rustup component add clippy
+      - run: ./scripts/check-packages crates
 
   compose:
     runs-on: ubuntu-24.04
