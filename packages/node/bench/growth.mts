@@ -40,12 +40,13 @@ const works = {
     ),
 };
 
-const loads = (): number => node.report().caches.reduce((sum, { counts }) => sum + (counts.loads ?? 0), 0);
-const hits = (): number =>
-  node.report().caches.reduce((sum, { reads }) => sum + (reads["hit-current"] ?? 0), 0);
+function readsThatWereNoHits(): number {
+  const counts = node.report().caches.flatMap(({ reads }) => Object.entries(reads));
+  return counts.reduce((sum, [outcome, count]) => (outcome === "hit-current" ? sum : sum + count), 0);
+}
 
 await answerWith(async ({ work, size, sql }: Question) => {
-  const [loaded, hit, began] = [loads(), hits(), performance.now()];
+  const [before, began] = [readsThatWereNoHits(), performance.now()];
   await works[work](size, sql);
-  return { millis: performance.now() - began, isHit: hits() > hit && loads() === loaded };
+  return { millis: performance.now() - began, isHit: readsThatWereNoHits() === before };
 });

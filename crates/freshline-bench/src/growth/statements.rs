@@ -3,16 +3,16 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use freshline::{Freshline, Identity};
+use freshline::{Freshline, Identity, Outcome};
 use freshline_testkit::{PATIENCE, postgres_client};
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
 use super::rows::Rows;
-use crate::fixture::{self, Database, SELECT, loads, statements_toml, store};
+use crate::fixture::{self, Database, SELECT, statements_toml};
 use crate::measure::{Samples, millis};
 use crate::node::Script;
 use crate::proxy::Proxy;
@@ -79,8 +79,7 @@ impl Interface<'_> {
         match self {
             Self::Library(node) => {
                 let before = node.report().caches[0].reads["hit-current"];
-                let millis =
-                    millis(async { node.select(sql, size).await?.rows::<serde_json::Value>() }).await?;
+                let millis = millis(async { node.select(sql, size).await?.rows::<Value>() }).await?;
                 Ok(Timed { millis, is_hit: node.report().caches[0].reads["hit-current"] > before })
             }
             Self::Proxy(proxy, client) => {
@@ -88,32 +87,34 @@ impl Interface<'_> {
                 let millis = millis(client.query_typed(sql, &[(&size, Type::INT4)])).await?;
                 Ok(Timed { millis, is_hit: proxy.hits().await? > before })
             }
-            Self::Node(script) => {
-                script.lock().await.ask(&json!({ "work": "select", "sql": sql, "size": size })).await
-            }
-        }
-    }
-
-    /// The time of the first read that is a hit.
-    async fn hit(&self, sql: &str, size: usize) -> Result<f64> {
-        let began = Instant::now();
-        loop {
-            let read = self.read(sql, size).await?;
-            if read.is_hit {
-                return Ok(read.millis);
-            }
-            ensure!(began.elapsed() < PATIENCE, "this statement is not cached: {sql}");
+            Self::Node(script) => ask(script, json!({ "work": "select", "sql": sql, "size": size })).await,
         }
     }
 
     /// The time of a read whose entry a write has voided.
     async fn miss(&self, writer: &Client, sql: &str, size: usize) -> Result<f64> {
-        self.hit(sql, size).await?;
+        first_hit(async || self.read(sql, size).await).await?;
         writer.batch_execute(VOID).await?;
         let read = self.read(sql, size).await?;
         ensure!(!read.is_hit, "a write did not void this statement: {sql}");
         Ok(read.millis)
     }
+}
+
+/// The time of the first reads that were all hits.
+async fn first_hit(read: impl AsyncFn() -> Result<Timed>) -> Result<f64> {
+    let began = Instant::now();
+    loop {
+        let read = read().await?;
+        if read.is_hit {
+            return Ok(read.millis);
+        }
+        ensure!(began.elapsed() < PATIENCE, "a statement is not cached");
+    }
+}
+
+async fn median_hit(read: impl AsyncFn() -> Result<Timed>) -> Result<f64> {
+    median(async || first_hit(&read).await).await
 }
 
 async fn median(time: impl AsyncFn() -> Result<f64>) -> Result<f64> {
@@ -137,22 +138,26 @@ pub(super) async fn run(database: &Database, rows: &mut Rows<'_>) -> Result<()> 
         ("Node.js", Interface::Node(&script)),
     ] {
         for Case { name: what, usual, sql } in CASES {
-            let hit = async |size| median(async || interface.hit(&sql(size), size).await).await;
+            let hit = async |size| median_hit(async || interface.read(&sql(size), size).await).await;
             rows.add(&format!("{name}: a statement's hit, {what}"), usual, hit).await?;
             let miss = async |size| median(async || interface.miss(&writer, &sql(size), size).await).await;
             rows.add(&format!("{name}: a statement's miss, {what}"), usual, miss).await?;
         }
     }
-    scopes_and_identities(&node, rows).await?;
-    for (what, work, usual) in [
-        ("a scope of # hits", "scope", 100),
-        ("# identities, with a hit each", "identities", 100),
-        ("# loaders at once", "loaders", 100),
-        ("loading a value of # objects", "value", 1000),
-    ] {
+    for (what, work) in
+        [("a scope of # hits", Work::Scope), ("# identities, with a hit each", Work::Identities)]
+    {
+        let in_rust = async |size| median_hit(async || work.in_rust(&node, size).await).await;
+        rows.add(&format!("Library: {what}"), 100, in_rust).await?;
+        let in_node =
+            async |size| median_hit(async || ask(&script, json!({ "work": work, "size": size })).await).await;
+        rows.add(&format!("Node.js: {what}"), 100, in_node).await?;
+    }
+    for (what, work, usual) in
+        [("# loaders at once", "loaders", 100), ("loading a value of # objects", "value", 1000)]
+    {
         let time = async |size| {
-            let question = json!({ "work": work, "size": size });
-            median(async || Ok(script.lock().await.ask::<Timed>(&question).await?.millis)).await
+            median(async || Ok(ask(&script, json!({ "work": work, "size": size })).await?.millis)).await
         };
         rows.add(&format!("Node.js: {what}"), usual, time).await?;
     }
@@ -160,30 +165,39 @@ pub(super) async fn run(database: &Database, rows: &mut Rows<'_>) -> Result<()> 
     Ok(())
 }
 
-async fn scopes_and_identities(node: &Freshline, rows: &mut Rows<'_>) -> Result<()> {
-    const OWN_ITEM: &str = "SELECT id FROM items WHERE id = current_setting('app.person')::int";
-    store(node, SELECT, 0..1000).await?;
-    let page = async |count: usize| {
-        for id in 0..count as i64 {
-            node.select(SELECT, id).await?;
-        }
-        anyhow::Ok(())
-    };
-    let people = async |count: usize| {
-        for person in 0..count {
-            node.select(OWN_ITEM, ()).identity(&Identity::default().with("app.person", person)).await?;
-        }
-        anyhow::Ok(())
-    };
-    // The first reads of a shape are not stored, since it has no plan yet.
-    for _ in 0..3 {
-        people(1000).await?;
+async fn ask(script: &Mutex<Script>, question: Value) -> Result<Timed> {
+    script.lock().await.ask(&question).await
+}
+
+/// Reads that follow one another in a request scope.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Work {
+    /// Each has another key.
+    Scope,
+    /// Each has another identity.
+    Identities,
+}
+
+impl Work {
+    async fn in_rust(self, node: &Freshline, size: usize) -> Result<Timed> {
+        const OWN_ITEM: &str = "SELECT id FROM items WHERE id = current_setting('app.person')::int";
+        let mut is_hit = true;
+        let scope = node.request_scope();
+        let reading = scope.run(async {
+            for id in 0..size {
+                let selected = match self {
+                    Self::Scope => node.select(SELECT, id as i64).await?,
+                    Self::Identities => {
+                        node.select(OWN_ITEM, ())
+                            .identity(&Identity::default().with("app.person", id))
+                            .await?
+                    }
+                };
+                is_hit &= selected.outcome() == Outcome::HitCurrent;
+            }
+            anyhow::Ok(())
+        });
+        Ok(Timed { millis: millis(reading).await?, is_hit })
     }
-    let loaded = loads(node);
-    let in_scope = async |count| median(async || millis(node.request_scope().run(page(count))).await).await;
-    rows.add("Library: a scope of # hits", 100, in_scope).await?;
-    let in_scope = async |count| median(async || millis(node.request_scope().run(people(count))).await).await;
-    rows.add("Library: # identities, with a hit each", 100, in_scope).await?;
-    ensure!(loads(node) == loaded, "some of the timed reads were not hits");
-    Ok(())
 }
