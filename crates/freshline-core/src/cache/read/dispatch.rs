@@ -28,7 +28,7 @@ pub(crate) async fn get<K: Key, V: Cacheable>(
 }
 
 /// The same, if memory can answer at once.
-#[inline]
+#[inline(always)]
 pub(crate) fn get_now<K: Key, V: Cacheable>(
     cache: &CacheState<K, V>,
     key: &(impl KeyRef<Key = K> + ?Sized),

@@ -37,7 +37,9 @@ pub(crate) fn now<K: Key, V: Cacheable>(cache: &CacheState<K, V>) -> Start {
 }
 
 /// Gives what `answer` makes of the entry, if the rule allows it with no further proof.
-#[inline]
+///
+/// The steps of a hit are too large for the compiler to inline unasked, and one call among them costs a tenth of its speed.
+#[inline(always)]
 pub(super) fn look<K: Key, V: Cacheable, R>(
     cache: &CacheState<K, V>,
     key: &(impl KeyRef<Key = K> + ?Sized),
@@ -54,26 +56,30 @@ pub(super) fn look<K: Key, V: Cacheable, R>(
     {
         return Err(NoHit::Other);
     }
-    let found = cache.memory().get(key, |settings, entry| {
-        let (policy, by_log) = (settings.policy(), settings.mode().is_proved_by_log());
-        if policy.guard().is_some() || !by_log && !start.has_caught_up() && follower.may_have_missed() {
-            return Err(NoHit::Other);
-        }
-        let need = settings.need(context, start, options);
-        match entry.proof().judge(Route::Stored, &need, context.history()) {
-            Verdict::Current(approval)
-                if !entry.is_due(policy.refresh_ahead(), start.at) && !entry.awaits_loader() =>
-            {
-                let hit = settings.hit(entry.content());
-                cache.count_read(settings, hit.outcome, hit.reason);
-                Ok(answer(settings, entry, approval))
+    let found = cache.memory().get(
+        key,
+        #[inline(always)]
+        |settings, entry| {
+            let (policy, by_log) = (settings.policy(), settings.mode().is_proved_by_log());
+            if policy.guard().is_some() || !by_log && !start.has_caught_up() && follower.may_have_missed() {
+                return Err(NoHit::Other);
             }
-            // A cache that may fall back puts its own deadline on the barrier, so it goes to a `Reader`.
-            Verdict::Unproved if by_log && policy.grace().is_none() && !follower.is_failing() => {
-                Err(NoHit::NeedsBarrier)
+            let need = settings.need(context, start, options);
+            match entry.proof().judge(Route::Stored, &need, context.history()) {
+                Verdict::Current(approval)
+                    if !entry.is_due(policy.refresh_ahead(), start.at) && !entry.awaits_loader() =>
+                {
+                    let hit = settings.hit(entry.content());
+                    cache.count_read(settings, hit.outcome, hit.reason);
+                    Ok(answer(settings, entry, approval))
+                }
+                // A cache that may fall back puts its own deadline on the barrier, so it goes to a `Reader`.
+                Verdict::Unproved if by_log && policy.grace().is_none() && !follower.is_failing() => {
+                    Err(NoHit::NeedsBarrier)
+                }
+                _ => Err(NoHit::Other),
             }
-            _ => Err(NoHit::Other),
-        }
-    });
+        },
+    );
     found.unwrap_or(Err(NoHit::NoEntry))
 }

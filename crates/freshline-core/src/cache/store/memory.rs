@@ -159,14 +159,14 @@ impl<K: Key, V> Memory<K, V> {
     }
 
     /// Looks at a key's entry where it lies, and counts that as a use.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get<R>(
         &self,
         key: &(impl KeyRef<Key = K> + ?Sized),
         look: impl FnOnce(&Settings, &MemoryEntry<V>) -> R,
     ) -> Option<R> {
         let shard = self.shard(key).read();
-        shard.entries.get(&Wanted(key)).map(|entry| look(&shard.settings, entry))
+        Some(look(&shard.settings, shard.entries.get(&Wanted(key))?))
     }
 
     pub(crate) fn lock(&self, key: &K) -> RwLockWriteGuard<'_, Shard<K, V>> {
