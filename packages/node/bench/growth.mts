@@ -11,7 +11,7 @@ interface Question {
 }
 
 const config = { statements: { ttl: "1h" }, caches: { computed: { ttl: "1h", depends_on: [] } } };
-const options = { source: await readSetup<string>(), namespace: "growth", config };
+const options = { source: await readSetup<string>(), config };
 await Freshline.install(options);
 const node = await Freshline.start(options);
 const computed = node.cache<number>("computed");
