@@ -106,6 +106,8 @@ struct Plans {
     /// The settings that the latest plan reads.
     settings: Arc<[String]>,
     planning: Option<Arc<SetOnce<()>>>,
+    /// The [`schema`] from before the last planning began. A change during it may already have outdated its refusal.
+    schema: u64,
     refused: Option<Refused>,
     /// The first text that was read.
     first: Option<Statement>,
@@ -203,9 +205,11 @@ impl Shape {
         let sighting = if plans.first.is_none() { Sighting::First } else { Sighting::Repeated };
         let first = plans.first.get_or_insert_with(|| statement.clone()).split().clone();
         let lifting = if misfits + 1 >= MOST_PLANS { Lifting::Everything } else { Lifting::Differing(first) };
+        let schema_before = schema(context);
         match start(sighting, lifting) {
             Ok(planning) => {
                 (plans.planning, plans.misfits) = (Some(planning.clone()), misfits);
+                plans.schema = schema_before;
                 Standing::Planning(planning)
             }
             Err(refusal) => Standing::Refused(refusal),
@@ -228,7 +232,7 @@ impl Shape {
                 plans.held.push(held.into());
             }
             Err(refusal) => {
-                let (text, at, schema) = (statement.digest(), context.now(), schema(context));
+                let (text, at, schema) = (statement.digest(), context.now(), plans.schema);
                 plans.refused = Some(Refused { refusal, text, at, schema });
             }
         }
