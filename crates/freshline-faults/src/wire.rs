@@ -144,11 +144,22 @@ pub(crate) enum Report {
     Returned(Option<i32>, Call),
 }
 
-/// What follows a commit. It covers the commits that had finished when it began.
+/// What follows a commit.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub(crate) began: Time,
     pub(crate) returned: Time,
+    pub(crate) covers: Covers,
+}
+
+/// The commits that a later read must reflect, once a [`Call`] has returned.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Covers {
+    /// Those that had finished when it began.
+    EarlierCommits,
+    /// The one that finished as it began. A proxy settles before it replies, so it cannot cover a commit that another
+    /// writer makes while the reply is on its way.
+    OwnCommit,
 }
 
 /// One reader's turn.

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::wire::{Call, Reads, Seen, Time};
+use crate::wire::{Call, Covers, Reads, Seen, Time};
 use crate::{Cache, Row};
 
 /// How long reads wait to be judged, for the writers' reports to arrive.
@@ -50,14 +50,14 @@ impl Writes {
         later.map(|commit| commit.finished).min().unwrap_or(Time::MAX)
     }
 
-    /// Whether a call began after a commit had finished, and returned before a read began.
-    fn called_between(&self, committed: Time, read: Time) -> bool {
+    /// Whether a call covered a commit of a later state, and returned before a read began. The first such commit had
+    /// finished at `committed`.
+    fn called_between(&self, state: State, committed: Time, read: Time) -> bool {
         let returned = &self.calls[..self.calls.partition_point(|call| call.returned < read)];
-        returned
-            .iter()
-            .rev()
-            .take_while(|call| call.returned >= committed)
-            .any(|call| call.began >= committed)
+        returned.iter().rev().take_while(|call| call.returned >= committed).any(|call| match call.covers {
+            Covers::EarlierCommits => call.began >= committed,
+            Covers::OwnCommit => self.commits.iter().any(|it| it.finished == call.began && it.state > state),
+        })
     }
 }
 
@@ -203,7 +203,7 @@ impl Checker {
         if overtaken >= seen.began {
             return;
         }
-        let returned = writes().any(|writes| writes.called_between(overtaken, seen.began));
+        let returned = writes().any(|writes| writes.called_between(state, overtaken, seen.began));
         let age = Duration::from_nanos(seen.began - overtaken);
         let tally = &mut self.tally;
         tally.behind += 1;

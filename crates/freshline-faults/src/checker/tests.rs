@@ -51,17 +51,26 @@ fn a_bound_runs_from_the_first_commit_that_was_missed() {
 #[test]
 fn a_settle_covers_the_commits_before_its_call_from_its_return_on() {
     let checker = &mut written();
-    checker.returned(None, Call { began: 150, returned: 250 });
+    checker.returned(None, Call { began: 150, returned: 250, covers: Covers::EarlierCommits });
     assert_eq!(verdict(checker, Cache::Item, 249, row(0, 1)), ["behind"]);
     assert_eq!(verdict(checker, Cache::Item, 251, row(0, 1)), ["behind", "returned"]);
     assert_eq!(verdict(checker, Cache::Item, 251, row(0, 2)), ["behind"]);
 }
 
 #[test]
+fn a_proxys_reply_covers_its_own_commit_and_not_one_that_came_while_it_travelled() {
+    let checker = &mut written();
+    checker.committed(row(0, 4), 190);
+    checker.returned(Some(KEY), Call { began: 200, returned: 200, covers: Covers::OwnCommit });
+    assert_eq!(verdict(checker, Cache::Item, 210, row(0, 2)), ["behind", "returned"]);
+    assert_eq!(verdict(checker, Cache::Item, 210, row(0, 3)), ["behind"]);
+}
+
+#[test]
 fn an_invalidation_covers_only_its_own_key() {
     let checker = &mut written();
-    checker.returned(Some(KEY + 1), Call { began: 200, returned: 210 });
-    checker.returned(Some(KEY), Call { began: 200, returned: 250 });
+    checker.returned(Some(KEY + 1), Call { began: 200, returned: 210, covers: Covers::EarlierCommits });
+    checker.returned(Some(KEY), Call { began: 200, returned: 250, covers: Covers::EarlierCommits });
     assert_eq!(verdict(checker, Cache::Item, 220, row(0, 2)), ["behind"]);
     assert_eq!(verdict(checker, Cache::Item, 251, row(0, 2)), ["behind", "returned"]);
 }

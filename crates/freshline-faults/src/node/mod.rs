@@ -19,7 +19,7 @@ use self::baselines::{CacheAside, PubSub};
 use self::database::{Database, Manner};
 use self::library::Library;
 use self::proxy::Proxied;
-use crate::wire::{Call, Report, Start, frame, now, receive};
+use crate::wire::{Call, Covers, Report, Start, frame, now, receive};
 use crate::{Cache, Order, Reply, Row, System, Usage};
 
 /// More than any `max_loads` in use, so that this pool is never what limits Freshline's loads.
@@ -105,7 +105,11 @@ impl Node {
             Order::Settle => {
                 let began = now();
                 self.library()?.node.settle().await?;
-                self.report(Report::Returned(None, Call { began, returned: now() })).await;
+                self.report(Report::Returned(
+                    None,
+                    Call { began, returned: now(), covers: Covers::EarlierCommits },
+                ))
+                .await;
             }
             Order::Read(cache, id, readers) => {
                 let read = |node: Arc<Self>| tokio::spawn(async move { node.read(cache, id).await });
@@ -157,7 +161,8 @@ impl Node {
             Front::PubSub(front) => front.invalidate(id).await?,
         }
         let returned = now();
-        self.report(Report::Returned((!settles).then_some(id), Call { began, returned })).await;
+        let covers = if self.system == System::Proxy { Covers::OwnCommit } else { Covers::EarlierCommits };
+        self.report(Report::Returned((!settles).then_some(id), Call { began, returned, covers })).await;
         Ok(Reply::Wrote(Duration::from_nanos(began - asked), Duration::from_nanos(returned - began)))
     }
 
